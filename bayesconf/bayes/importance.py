@@ -1,0 +1,89 @@
+"""Quasi-Monte Carlo importance sampling for batches of posteriors."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from bayesconf._types import Array
+from bayesconf.bayes.proposal import Points, Proposal, refit, standard_points
+from bayesconf.bayes.target import Target
+from bayesconf.bayes.weights import effective_size, normalise
+
+#: Replicates choose among this many randomisations, so that their errors average out.
+_POOL = 64
+
+
+@dataclass(frozen=True)
+class Cloud:
+    """Weighted points for some data sets, with shape (rows, points, ...)."""
+
+    rows: Array
+    z: Array
+    weights: Array
+
+    def __getitem__(self, index: Array) -> "Cloud":
+        return Cloud(self.rows[index], self.z[index], self.weights[index])
+
+
+@lru_cache(maxsize=8)
+def _pool(count: int, size: int) -> Points:
+    sets = int(np.clip(2**22 // (count * size), 1, _POOL))
+    return standard_points(sets, count, size, seed=count)
+
+
+def pooled_points(seeds: Array, count: int, size: int) -> Points:
+    pool = _pool(count, size)
+    return pool[seeds % len(pool.values)]
+
+
+def slices(count: int, numbers_each: int) -> Iterator[slice]:
+    """Runs of rows whose arrays together stay small."""
+    step = max(1, 2**19 // numbers_each)
+    return (slice(start, start + step) for start in range(0, count, step))
+
+
+def log_weights(
+    target: Target, rows: Array, proposal: Proposal, points: Points
+) -> tuple[Array, Array]:
+    z, log_density = proposal.draw(points)
+    return z, target.weigh(z, target.loglik(z, rows) - log_density)
+
+
+def sample(target: Target, rows: Array, proposal: Proposal, count: int) -> Cloud:
+    points = pooled_points(target.sample.seeds[rows], count, target.size)
+    z, logs = log_weights(target, rows, proposal, points)
+    return Cloud(rows, z, normalise(logs))
+
+
+def schedule(size: int) -> list[tuple[int, int]]:
+    """The points and the mixture components of each round of adaptation."""
+    base = 1024 * 2 ** int(np.log2(max(1, size / 6)))
+    rounds = [(1, 1), (2, 1), (4, 2), (4, 4), (8, 8), (16, 16), (16, 16), (32, 16)]
+    most = int(np.clip(128 // size, 1, 16))
+    return [(min(base * factor, 2**16), min(components, most)) for factor, components in rounds]
+
+
+def adapt(target: Target, proposal: Proposal, cloud: Cloud, components: int) -> Proposal:
+    """Move a proposal towards its target, in steps small enough for the cloud to support."""
+    weights, count = cloud.weights, cloud.weights.shape[1]
+    empty = ~weights.any(axis=1)
+    weights = np.where(empty[:, None], 1 / count, weights)
+    needed = min(count / 8, 10 * (target.size + 2) * components)
+    for _ in range(8):
+        starved = effective_size(weights) < needed
+        if not starved.any():
+            break
+        flatter = weights[starved] ** 0.7
+        weights[starved] = flatter / flatter.sum(axis=1, keepdims=True)
+    centre = (weights[:, None, :] @ cloud.z)[:, 0]
+    return refit(proposal, cloud.z, weights, components, target.normal(centre))
+
+
+def resample(z: Array, weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """Equally weighted draws in random order, by systematic resampling."""
+    order = rng.permutation(len(weights))
+    edges = np.cumsum(weights[order])
+    chosen = np.searchsorted(edges, (np.arange(count) + rng.random()) / count * edges[-1])
+    return np.asarray(z[order[rng.permutation(chosen)]])

@@ -1,0 +1,141 @@
+"""Integrate one posterior to the accuracy of an analysis."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayesconf._types import Array
+from bayesconf.bayes import importance, nuts
+from bayesconf.bayes.marginal import Marginal
+from bayesconf.bayes.proposal import Proposal, standard_points
+from bayesconf.bayes.target import Target
+from bayesconf.bayes.weights import effective_size, normalise, pareto_k
+from bayesconf.errors import ConvergenceError
+
+#: Four of these keep every probability within 0.002.
+TARGET_ERROR = 5e-4
+_GROUPS = 16
+#: Limits on the points of one integration, and on those kept for joint draws, in numbers.
+_MOST_POINTS, _KEPT_NUMBERS = 2**23, 2**23
+
+
+@dataclass(frozen=True)
+class Integral:
+    marginal: Marginal
+    #: Some of the points, and their weights.
+    z: Array
+    weights: Array
+    method: str
+    diagnostics: dict[str, Any]
+
+
+def integrate(target: Target, proposal: Proposal) -> Integral:
+    """By importance sampling if a proposal can be adapted to the posterior, else by NUTS."""
+    proposal, cloud = _adapted(target, proposal)
+    efficiency = float(effective_size(cloud.weights)[0]) / cloud.weights.shape[1]
+    found = _by_importance(target, proposal) if efficiency > 0.02 else None
+    return found or by_nuts(target, 0, cloud.z[0], cloud.weights[0], TARGET_ERROR)
+
+
+def _adapted(target: Target, proposal: Proposal) -> tuple[Proposal, importance.Cloud]:
+    row = np.zeros(1, dtype=int)
+    rounds = importance.schedule(target.size)
+    cloud = importance.sample(target, row, proposal, 2 * rounds[0][0])
+    best, highest = (proposal, cloud), 0.0
+    for count, components in [*rounds[1:], (0, 0)]:
+        weights = cloud.weights[0]
+        efficiency = float(effective_size(weights)) / len(weights)
+        if efficiency > 0.8 * highest:
+            best, highest = (proposal, cloud), max(efficiency, highest)
+        if not count or (efficiency > 0.6 and weights.max() * len(weights) < 8):
+            break
+        proposal = importance.adapt(target, proposal, cloud, components)
+        cloud = importance.sample(target, row, proposal, count)
+    return best
+
+
+def _by_importance(target: Target, proposal: Proposal) -> Integral | None:
+    """Add independent randomisations of a Sobol set until their spread is small enough."""
+    rng = np.random.default_rng(target.sample.seeds[0])
+    size, proposal = target.size, proposal.defended()
+    cost = target.problem.model.size + target.prior.cost + size**2 // 8
+    count = 2 ** int(np.clip(np.log2(2**25 / cost / _GROUPS), 9, 13))
+    row = np.zeros(1, dtype=int)
+    t, logs, kept = [], [], []
+    for _ in range(6):
+        for _ in range(_GROUPS):
+            points = standard_points(1, count, size, int(rng.integers(2**63)))
+            z, each = importance.log_weights(target, row, proposal, points)
+            t.append(target.focus(z)[0])
+            logs.append(each[0])
+            if len(kept) * count * size < _KEPT_NUMBERS:
+                kept.append(z[0])
+        weights = normalise(np.concatenate(logs))
+        if not weights.any():
+            raise ConvergenceError(
+                "The prior could not be evaluated over part of the posterior: the expected "
+                "information is inaccurate there."
+            )
+        marginal = Marginal.of(np.stack(t), weights.reshape(len(t), -1))
+        shape = float(pareto_k(weights[None])[0])
+        # A tail shape says little when even the largest weight is negligible.
+        trusted = shape < 0.7 or weights.max() < TARGET_ERROR / 2
+        if trusted and marginal.mcse <= 0.9 * TARGET_ERROR:
+            z = np.concatenate(kept)
+            diagnostics = {
+                "draws": len(weights),
+                "ess": float(effective_size(weights)),
+                "pareto_k": shape,
+                "components": proposal.components - 1,
+            }
+            return Integral(marginal, z, weights[: len(z)], "importance sampling", diagnostics)
+        # Larger Sobol sets gain more than more of them would, so start afresh.
+        growth = max(2.0, 1.3 * (marginal.mcse / TARGET_ERROR) ** 1.8)
+        if count * _GROUPS >= _MOST_POINTS or count * _GROUPS * growth > 4 * _MOST_POINTS:
+            break
+        count = min(count * 2 ** int(np.ceil(np.log2(growth))), _MOST_POINTS // _GROUPS)
+        t, logs, kept = [], [], []
+    return None
+
+
+def by_nuts(target: Target, row: int, z: Array, weights: Array, wanted: float) -> Integral:
+    """Run chains, started from a weighted cloud, until the error is below ``wanted``."""
+    rng = np.random.default_rng(target.sample.seeds[row])
+    tempered = np.where(weights > 0, weights**0.3, 0.0) if weights.any() else np.ones(len(z))
+    pool = importance.resample(z, tempered, 1000 + 4 * target.size, rng)
+    spread = np.atleast_2d(np.cov(pool.T))
+    factor = np.linalg.cholesky(0.9 * spread + np.diag(0.1 * np.diag(spread) + 1e-12))
+    sampler = nuts.Sampler(target, row, pool.mean(0), factor, pool[: nuts.CHAINS])
+    cost = target.problem.model.size + 3 * target.prior.cost + target.size**2 // 8 + 500
+    t, kept, divergences, gradients, check = [], [], 0, 0, 1
+    while True:
+        chains = sampler.draw()
+        divergences, gradients = divergences + chains.divergences, gradients + chains.gradients
+        t.append(target.focus(chains.z))
+        if len(kept) * chains.z.size < _KEPT_NUMBERS:
+            kept.append(chains.z)
+        exhausted = gradients * cost > 2e10
+        if len(t) < check and not exhausted:
+            continue
+        check = int(np.ceil(1.5 * check))
+        draws = np.concatenate(t, axis=1)
+        # Quarters of a chain are long enough to be nearly independent.
+        marginal = Marginal.of(
+            draws.reshape(4 * nuts.CHAINS, -1),
+            np.full((4 * nuts.CHAINS, draws.shape[1] // 4), 1 / draws.size),
+        )
+        if marginal.mcse <= wanted or exhausted or divergences > 0.05 * draws.size:
+            break
+    first = np.concatenate(kept[:8], axis=1)
+    rhat = max(nuts.split_rhat(x) for x in [draws, *np.moveaxis(first, -1, 0)[:50]])
+    walled = target.problem.model.moving_support
+    if not rhat < 1.02 or (divergences > max(2 * wanted, 1e-3) * draws.size and not walled):
+        raise ConvergenceError(
+            "Neither importance sampling nor NUTS could integrate this posterior (R-hat "
+            f"{rhat:.3f}, {divergences} divergences in {draws.size} draws). It may be nearly "
+            "improper or have separate modes; bound the parameters, or use another prior."
+        )
+    points = np.concatenate(kept, axis=1).reshape(-1, target.size)
+    diagnostics = {"draws": draws.size, "rhat": rhat, "divergences": divergences}
+    return Integral(marginal, points, np.ones(len(points)), "NUTS", diagnostics)

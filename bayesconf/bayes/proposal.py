@@ -1,0 +1,174 @@
+"""Importance-sampling proposals: a mixture of multivariate t distributions for each data set."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from scipy.special import gammaincinv, gammaln, logsumexp, ndtr, ndtri, stdtrit
+from scipy.stats import qmc
+
+from bayesconf._types import Array
+from bayesconf.likelihood.linalg import cholesky, diagonals, dot
+
+
+@dataclass(frozen=True)
+class Points:
+    """Scrambled Sobol points carried to a standard multivariate t distribution."""
+
+    #: With shape (sets, points, coordinates).
+    values: Array
+    #: A further uniform coordinate, which picks the mixture component.
+    choice: Array
+
+    def __getitem__(self, sets: Array) -> "Points":
+        return Points(self.values[sets], self.choice[sets])
+
+
+def degrees_of_freedom(size: int) -> float:
+    """Tails heavy enough to be safe, at a loss of about 15% against a normal target."""
+    return 3.0 + size
+
+
+@lru_cache(maxsize=16)
+def _quantile_tables(df: float) -> tuple[Array, Array, Array]:
+    """By normal score: asinh of the t quantile, and the log of the next coordinates' radius."""
+    scores = np.linspace(-6.5, 6.5, 8001)
+    chi_square = 2 * gammaincinv((df + 1) / 2, ndtr(scores))
+    return scores, np.arcsinh(stdtrit(df, ndtr(scores))), -0.5 * np.log(chi_square)
+
+
+def standard_points(sets: int, count: int, size: int, seed: int) -> Points:
+    """Independent randomisations of one Sobol set, each by a digital shift.
+
+    The first coordinate, along which the focus will lie, depends on one Sobol coordinate alone.
+    A tail probability then cuts the unit cube squarely, where the points are most even.
+    """
+    rng = np.random.default_rng(seed)
+    sobol = qmc.Sobol(size + 2, bits=30, rng=rng).random(count)
+    shifts = rng.integers(2**30, size=(sets, 1, size + 2), dtype=np.int32)
+    uniform = (((sobol * 2**30).astype(np.int32) ^ shifts) + 0.5) / 2**30
+    normal, df = ndtri(np.delete(uniform, 1, axis=-1)), degrees_of_freedom(size)
+    scores, first, radius = _quantile_tables(df)
+    lead = np.sinh(np.interp(normal[..., :1], scores, first))
+    rest = np.exp(np.interp(normal[..., -1:], scores, radius)) * np.sqrt(df + lead**2)
+    return Points(np.concatenate([lead, rest * normal[..., 1:-1]], axis=-1), uniform[..., 1])
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """Component k of row b has mean ``means[b, k]`` and scale matrix ``F F'``, F its factor."""
+
+    weights: Array
+    means: Array
+    factors: Array
+
+    @classmethod
+    def of(cls, weights: Array, means: Array, scales: Array, normal: Array) -> "Proposal":
+        """Factorise the scales so that the first standard coordinate moves along ``normal``."""
+        size = means.shape[-1]
+        flat = scales.reshape(-1, size, size)
+        lower = cholesky(flat)
+        broken = np.isnan(lower[:, -1, -1])
+        lower[broken] = np.sqrt(np.abs(np.nan_to_num(diagonals(flat[broken]))) + 1e-12)[
+            :, None, :
+        ] * np.eye(size)
+        lower = lower.reshape(scales.shape)
+        toward = np.einsum("bkij,bi->bkj", lower, np.nan_to_num(normal, posinf=0, neginf=0))
+        length = np.linalg.norm(toward, axis=-1, keepdims=True)
+        mirror = toward / np.where(length > 0, length, 1)
+        mirror[..., 0] += np.where(mirror[..., 0] < 0, -1, 1)
+        mirror *= np.sqrt(2 / dot(mirror, mirror))[..., None]
+        factors = lower - (lower @ mirror[..., None]) * mirror[..., None, :]
+        return cls(weights / weights.sum(axis=1, keepdims=True), means, factors)
+
+    def __getitem__(self, rows: Array | slice) -> "Proposal":
+        return Proposal(self.weights[rows], self.means[rows], self.factors[rows])
+
+    @property
+    def components(self) -> int:
+        return int(self.weights.shape[1])
+
+    def _log_kernel(self, distance: Array, k: int) -> Array:
+        size = self.means.shape[-1]
+        df = degrees_of_freedom(size)
+        constant = gammaln((df + size) / 2) - gammaln(df / 2) - size / 2 * np.log(df * np.pi)
+        with np.errstate(divide="ignore"):
+            height = np.log(self.weights[:, k]) - np.linalg.slogdet(self.factors[:, k])[1]
+        return np.asarray(constant + height[:, None] - (df + size) / 2 * np.log1p(distance / df))
+
+    def log_parts(self, z: Array) -> Array:
+        """The weighted log density of each component, with shape (components, rows, points)."""
+        parts = []
+        for k in range(self.components):
+            standard = (z - self.means[:, k, None]) @ np.linalg.inv(self.factors[:, k]).mT
+            parts.append(self._log_kernel(dot(standard, standard), k))
+        return np.stack(parts)
+
+    def draw(self, points: Points) -> tuple[Array, Array]:
+        """Points with shape (rows, points, coordinates), and their log density."""
+        z = self.means[:, :1] + points.values @ self.factors[:, 0].mT
+        if self.components == 1:
+            return z, self._log_kernel(dot(points.values, points.values), 0)
+        edges = np.cumsum(self.weights, axis=1)
+        for k in range(1, self.components):
+            moved = self.means[:, k, None] + points.values @ self.factors[:, k].mT
+            z = np.where((points.choice >= edges[:, k - 1, None])[..., None], moved, z)
+        return z, logsumexp(self.log_parts(z), axis=0)
+
+    def defended(self) -> "Proposal":
+        """With a tenth of the mass in a much wider copy, so that no tail goes unvisited."""
+        mean = np.einsum("bk,bki->bi", self.weights, self.means)
+        offsets = self.means - mean[:, None]
+        scales = self.factors @ self.factors.mT + offsets[..., None] * offsets[..., None, :]
+        size = mean.shape[-1]
+        wide = cholesky(np.einsum("bk,bkij->bij", self.weights, scales)) * (1 + 3 / np.sqrt(size))
+        return Proposal(
+            np.concatenate([0.92 * self.weights, np.full((len(mean), 1), 0.08)], axis=1),
+            np.concatenate([self.means, mean[:, None]], axis=1),
+            np.concatenate([self.factors, wide[:, None]], axis=1),
+        )
+
+
+def refit(old: Proposal, z: Array, weights: Array, components: int, normal: Array) -> Proposal:
+    """Fit a mixture to weighted points by EM, splitting components until there are enough."""
+    proposal = old
+    while True:
+        if proposal.components < components:
+            proposal = _split(proposal, normal)
+        for _ in range(1 if proposal.components == 1 else 5):
+            proposal = _em_step(proposal, z, weights, normal)
+        if proposal.components >= components:
+            return proposal
+
+
+def _em_step(old: Proposal, z: Array, weights: Array, normal: Array) -> Proposal:
+    size = z.shape[-1]
+    shares = np.ones((1, *weights.shape))
+    if old.components > 1:
+        parts = old.log_parts(z)
+        shares = np.exp(parts - logsumexp(parts, axis=0))
+    masses, means, scales = [], [], []
+    for k, share in enumerate(shares):
+        own = weights * share + 1e-300
+        mass = own.sum(axis=1)
+        own /= mass[:, None]
+        mean = (own[:, None, :] @ z)[:, 0]
+        offsets = z - mean[:, None]
+        scatter = (offsets * own[..., None]).mT @ offsets
+        # Few effective points say little about a covariance, so the old one counts as some too.
+        trust = (1 / (1 + (2 + size / 2) * dot(own, own)))[:, None, None]
+        previous = old.factors[:, k] @ old.factors[:, k].mT
+        masses.append(mass + 0.05 / old.components)
+        means.append(mean)
+        scales.append(trust * scatter + (1 - trust) * previous)
+    return Proposal.of(np.stack(masses, 1), np.stack(means, 1), np.stack(scales, 1), normal)
+
+
+def _split(old: Proposal, normal: Array) -> Proposal:
+    """Halve every component along its longest axis."""
+    scales = old.factors @ old.factors.mT
+    values, vectors = np.linalg.eigh(scales)
+    shift = 0.6 * vectors[..., -1] * np.sqrt(values[..., -1:])
+    scales = scales - shift[..., None] * shift[..., None, :]
+    means = np.concatenate([old.means - shift, old.means + shift], axis=1)
+    return Proposal.of(np.tile(old.weights, 2), means, np.tile(scales, (1, 2, 1, 1)), normal)

@@ -1,0 +1,122 @@
+"""Take a PyMC distribution apart: its family, parameters, components and support."""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.distribution import SymbolicRandomVariable
+from pytensor.graph.basic import Variable
+from pytensor.graph.replace import clone_replace
+from pytensor.tensor import TensorType
+from pytensor.tensor.random.op import RandomVariable
+
+_POSITIVE = (
+    *("HalfFlat", "HalfNormal", "HalfCauchy", "HalfStudentT", "Gamma", "InvGamma", "LogNormal"),
+    *("Exponential", "WeibullBeta", "Rice", "PolyaGamma", "Poisson", "NegBinomial"),
+    "DiscreteWeibull",
+)
+_UNIT = ("Beta", "Kumaraswamy", "LogitNormal", "Bernoulli")
+
+
+def is_random(variable: Variable) -> bool:
+    """Whether a variable is a draw from some distribution."""
+    return (
+        variable.owner is not None
+        and isinstance(variable.owner.op, RandomVariable | SymbolicRandomVariable)
+        and isinstance(variable.type, TensorType)
+    )
+
+
+def family(rv: Variable) -> str:
+    """The name of the distribution's operation, such as ``"Normal"`` or ``"Censored"``."""
+    name: str = type(rv.owner.op).__name__
+    return name.removesuffix("RV").lstrip("_")
+
+
+def is_custom(rv: Variable) -> bool:
+    names = {kind.__name__ for kind in type(rv.owner.op).__mro__}
+    return bool(names & {"CustomDistRV", "CustomSymbolicDistRV"}) and family(rv) != "LogitNormal"
+
+
+def arguments(rv: Variable) -> list[Variable]:
+    """The parameters as the operation takes them; components are themselves random."""
+    node = rv.owner
+    if family(rv) == "Truncated":
+        return [v for v in node.inputs if isinstance(v.type, TensorType)][1:]
+    if isinstance(node.op, RandomVariable) or getattr(node.op, "extended_signature", None):
+        return list(node.op.dist_params(node))
+    return [v for v in node.inputs if isinstance(v.type, TensorType)]
+
+
+def slots(rv: Variable) -> list[Variable]:
+    """The numerical parameters, with those of any components in place of the components."""
+    found = []
+    for argument in arguments(rv):
+        found += slots(argument) if is_random(argument) else [argument]
+    return list(dict.fromkeys(found))
+
+
+def with_slots(rv: Variable, new: dict[Variable, Variable]) -> Variable:
+    """The same distribution with other parameters."""
+    return clone_replace([rv], new)[0]
+
+
+def base(rv: Variable) -> Variable:
+    """The distribution that a truncated or censored one was made from."""
+    if family(rv) == "Censored":
+        return arguments(rv)[0]
+    op = rv.owner.op.base_rv_op
+    return op(*arguments(rv)[:-2], size=None)
+
+
+def components(rv: Variable) -> list[Variable]:
+    """The components of a mixture, zero-inflated or hurdle distribution."""
+    return arguments(rv)[1:]
+
+
+def bounds(rv: Variable) -> tuple[Any, Any] | None:
+    """The ends of a scalar distribution's support, or None if it has no known form."""
+    name, values = family(rv), arguments(rv)
+    if is_custom(rv):
+        return None
+    if name in _POSITIVE:
+        return 0.0, np.inf
+    if name in _UNIT:
+        return 0.0, 1.0
+    if name in ("Uniform", "Triangular", "DiscreteUniform"):
+        return values[0], values[-1]
+    if name in ("Binomial", "BetaBinomial"):
+        return 0.0, values[0]
+    if name in ("Pareto", "Wald"):
+        return values[-1], np.inf
+    if name == "Geometric":
+        return 1.0, np.inf
+    if name == "VonMises":
+        return -np.pi, np.pi
+    if name == "TruncatedNormal":
+        return values[-2], values[-1]
+    if name == "DiracDelta":
+        return values[0], values[0]
+    if name == "Interpolated":
+        return values[0][..., 0], values[0][..., -1]
+    if name in ("Truncated", "Censored"):
+        inner = bounds(base(rv))
+        if inner is None:
+            return None
+        return pt.maximum(inner[0], values[-2]), pt.minimum(inner[1], values[-1])
+    if name in ("Mixture", "Hurdle"):
+        return _hull(components(rv))
+    return -np.inf, np.inf
+
+
+def _hull(parts: list[Variable]) -> tuple[Any, Any] | None:
+    ends = [end for part in parts if (end := bounds(part)) is not None]
+    if len(ends) < len(parts):
+        return None
+    lower, upper = (pt.as_tensor_variable(end) for end in ends[0])
+    if len(parts) == 1:
+        # One batched component: its last axis runs over the mixture.
+        return (lower.min(-1) if lower.ndim else lower), (upper.max(-1) if upper.ndim else upper)
+    for low, high in ends[1:]:
+        lower, upper = pt.minimum(lower, low), pt.maximum(upper, high)
+    return lower, upper

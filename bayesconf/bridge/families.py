@@ -1,0 +1,134 @@
+"""K(a, b) in closed form, for one observation from each common family.
+
+A formula takes the family's parameters under a and under b, in the order of PyMC's operation,
+and keeps only the terms that involve both.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+import pytensor.tensor as pt
+from jax.scipy.special import i0e, i1e
+from pytensor.graph.basic import Variable
+
+from bayesconf._types import Tensor
+from bayesconf.bridge.graphs import op_name
+from bayesconf.likelihood.special import digamma, gammaln, log, multiply, sigmoid, softplus
+
+Parameters = tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Family:
+    cross: Callable[[Parameters, Parameters], Tensor]
+    #: The position of a probability that the formula takes as log odds.
+    logit: int | None = None
+
+
+def log_odds(p: Variable) -> Variable:
+    """The logit of p, without a round trip if p was made from one."""
+    if op_name(p) == "Sigmoid":
+        return p.owner.inputs[0]
+    if op_name(p) == "DimShuffle":
+        return p.owner.op(log_odds(p.owner.inputs[0]))
+    return pt.log(p) - pt.log(1 - p)
+
+
+def _finite(x: Tensor) -> Tensor:
+    """Where a log probability is infinite the outcome is certain, and carries no information."""
+    return jnp.where(jnp.isfinite(x), x, 0.0)
+
+
+def _normal(a: Parameters, b: Parameters) -> Tensor:
+    return -0.5 * (jnp.square((a[0] - b[0]) / b[1]) + jnp.square(a[1] / b[1]))
+
+
+def _gamma(a: Parameters, b: Parameters) -> Tensor:
+    return b[0] * (digamma(a[0]) + jnp.log(a[1])) - a[0] * a[1] / b[1]
+
+
+def _inverse_gamma(a: Parameters, b: Parameters) -> Tensor:
+    return _gamma((a[0], 1 / a[1]), (b[0], 1 / b[1]))
+
+
+def _beta(a: Parameters, b: Parameters) -> Tensor:
+    total = digamma(a[0] + a[1])
+    return b[0] * (digamma(a[0]) - total) + b[1] * (digamma(a[1]) - total)
+
+
+def _weibull(a: Parameters, b: Parameters) -> Tensor:
+    log_ratio = b[0] * jnp.log(a[1] / b[1])
+    shapes = b[0] / a[0]
+    return log_ratio - np.euler_gamma * shapes - jnp.exp(log_ratio + gammaln(1 + shapes))
+
+
+def _wald(a: Parameters, b: Parameters) -> Tensor:
+    return -0.5 * b[1] * (a[0] / jnp.square(b[0]) + 1 / a[0] + 1 / a[1])
+
+
+def _von_mises(a: Parameters, b: Parameters) -> Tensor:
+    return b[1] * i1e(a[1]) / i0e(a[1]) * jnp.cos(a[0] - b[0])
+
+
+def _poisson(a: Parameters, b: Parameters) -> Tensor:
+    return multiply(a[0], _finite(log(b[0])))
+
+
+def _bernoulli(a: Parameters, b: Parameters) -> Tensor:
+    return sigmoid(a[-1]) * _finite(b[-1])
+
+
+def _categorical(a: Parameters, b: Parameters) -> Tensor:
+    return _poisson(a[-1:], b[-1:]).sum(-1)
+
+
+def _dirichlet(a: Parameters, b: Parameters) -> Tensor:
+    return (b[0] * (digamma(a[0]) - digamma(a[0].sum(-1, keepdims=True)))).sum(-1)
+
+
+def _multivariate_normal(a: Parameters, b: Parameters) -> Tensor:
+    precision, gap = jnp.linalg.inv(b[1]), a[0] - b[0]
+    distance = (gap * (precision @ gap[..., None])[..., 0]).sum(-1)
+    return -0.5 * (distance + (precision * a[1]).sum((-1, -2)))
+
+
+FAMILIES: dict[str, Family] = {
+    "Normal": Family(_normal),
+    "LogNormal": Family(_normal),
+    "LogitNormal": Family(_normal),
+    "HalfNormal": Family(_normal),
+    "Exponential": Family(lambda a, b: -a[0] / b[0]),
+    "Gamma": Family(_gamma),
+    "InvGamma": Family(_inverse_gamma),
+    "Beta": Family(_beta),
+    "WeibullBeta": Family(_weibull),
+    "Wald": Family(_wald),
+    "Pareto": Family(lambda a, b: -b[0] / a[0]),
+    "VonMises": Family(_von_mises),
+    "Poisson": Family(_poisson),
+    "Bernoulli": Family(_bernoulli, logit=0),
+    "Binomial": Family(lambda a, b: a[0] * _bernoulli(a, b), logit=1),
+    "Geometric": Family(lambda a, b: -jnp.exp(-a[0]) * softplus(b[0]), logit=0),
+    "Categorical": Family(_categorical),
+    "Multinomial": Family(lambda a, b: a[0] * _categorical(a, b)),
+    "Dirichlet": Family(_dirichlet),
+    "MvNormal": Family(_multivariate_normal),
+}
+
+#: The parameters of each family that set its mean or location, and not its spread or shape.
+LOCATIONS: dict[str, tuple[int, ...]] = {
+    **dict.fromkeys(
+        ("Normal", "LogNormal", "LogitNormal", "MvNormal", "TruncatedNormal", "Logistic"), (0,)
+    ),
+    **dict.fromkeys(("Cauchy", "Gumbel", "Moyal", "Laplace", "SkewNormal", "ExGaussian"), (0,)),
+    **dict.fromkeys(("Poisson", "Bernoulli", "Geometric", "Categorical", "VonMises"), (0,)),
+    **dict.fromkeys(("StudentT", "MvStudentT", "Binomial", "Multinomial", "NegBinomial"), (1,)),
+    "AsymmetricLaplace": (2,),
+    "SkewStudentT": (2,),
+    "Exponential": (0,),
+    "Gamma": (1,),
+    "WeibullBeta": (1,),
+    "Wald": (0,),
+}

@@ -1,0 +1,98 @@
+"""Questions about PyTensor graphs, and their evaluation in NumPy without compiling."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pytensor
+import scipy.special
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.scalar import Cast
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.shape import Shape, Shape_i
+
+
+def op_name(variable: Variable) -> str:
+    """The class name of the operation behind a variable, looking inside elementwise ones."""
+    if variable.owner is None:
+        return ""
+    op = variable.owner.op
+    return type(op.scalar_op if isinstance(op, Elemwise) else op).__name__
+
+
+def sources(outputs: Iterable[Variable], candidates: Collection[Variable]) -> list[Variable]:
+    """The candidates whose values, not merely their shapes, reach the outputs."""
+    wanted, found, seen, stack = set(candidates), set(), set(), list(outputs)
+    while stack:
+        variable = stack.pop()
+        if variable in seen:
+            continue
+        seen.add(variable)
+        if variable in wanted:
+            found.add(variable)
+        elif variable.owner is not None and not isinstance(variable.owner.op, Shape | Shape_i):
+            stack.extend(variable.owner.inputs)
+    return [candidate for candidate in candidates if candidate in found]
+
+
+def leaves(outputs: Sequence[Variable]) -> list[Variable]:
+    return [variable for variable in ancestors(outputs) if variable.owner is None]
+
+
+def stored_value(variable: Variable) -> Any:
+    """The current value of a constant or of `pm.Data`."""
+    if isinstance(variable, SharedVariable):
+        return variable.get_value(borrow=True)
+    if isinstance(variable, Constant):
+        return variable.data
+    raise KeyError(variable)
+
+
+def run_node(node: Apply, inputs: Sequence[Any]) -> list[Any]:
+    """Evaluate one node, in double precision whatever its declared type."""
+    op = node.op
+    if isinstance(op, OpFromGraph):
+        inner = op.fgraph
+        return evaluate(inner.outputs, dict(zip(inner.inputs, inputs, strict=True)))
+    if isinstance(op, Elemwise) and node.outputs[0].dtype.startswith("float"):
+        floats = [np.asarray(x, dtype=float) for x in inputs]
+        name = (getattr(op.scalar_op, "nfunc_spec", None) or [None])[0]
+        if isinstance(op.scalar_op, Cast):
+            return floats
+        if name is not None:
+            function = getattr(scipy.special if "." in name else np, name.rsplit(".")[-1])
+            variadic = name in ("add", "multiply")
+            return [np.asarray(reduce(function, floats) if variadic else function(*floats))]
+    storage: list[list[Any]] = [[None] for _ in node.outputs]
+    op.perform(node, list(inputs), storage)
+    return [cell[0] for cell in storage]
+
+
+class Evaluator:
+    """A graph, ready to be evaluated repeatedly for given values of some of its variables."""
+
+    def __init__(self, outputs: Sequence[Variable], given: Collection[Variable]) -> None:
+        self._outputs = outputs
+        self._nodes = list(toposort(outputs, blockers=list(given)))
+
+    def __call__(self, given: Mapping[Variable, Any]) -> list[Any]:
+        known = dict(given)
+
+        def value(variable: Variable) -> Any:
+            return known[variable] if variable in known else stored_value(variable)
+
+        # Loops compile their bodies; plain Python starts far sooner than Numba or C.
+        with np.errstate(all="ignore"), pytensor.config.change_flags(mode="FAST_COMPILE"):
+            for node in self._nodes:
+                results = run_node(node, [value(variable) for variable in node.inputs])
+                for output, result in zip(node.outputs, results, strict=True):
+                    known.setdefault(output, result)
+        return [value(output) for output in self._outputs]
+
+
+def evaluate(outputs: Sequence[Variable], given: Mapping[Variable, Any] | None = None) -> list[Any]:
+    return Evaluator(outputs, given or {})(given or {})

@@ -1,0 +1,113 @@
+"""JAX implementations of single PyTensor operations.
+
+PyTensor's own are used unless they lose derivatives, need TensorFlow Probability, or reject a
+shape that is in fact known while tracing. Nothing is registered with PyTensor, whose dispatch
+tables are shared by the whole process.
+"""
+
+import warnings
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from pytensor.graph.basic import Apply
+from pytensor.link.jax.dispatch import jax_funcify
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.elemwise import CAReduce, Elemwise
+
+from bayesconf._types import Tensor
+from bayesconf.errors import UnsupportedModelError
+from bayesconf.likelihood import special
+
+
+def _is_plain(x: Any) -> bool:
+    return not isinstance(x, jax.core.Tracer) and bool(np.isfinite(x).all())
+
+
+def _multiply(*factors: Tensor) -> Tensor:
+    def times(x: Tensor, y: Tensor) -> Tensor:
+        return x * y if _is_plain(x) or _is_plain(y) else special.multiply(x, y)
+
+    return reduce(times, factors)
+
+
+def _power(x: Tensor, y: Tensor) -> Tensor:
+    if _is_plain(y) and np.size(y) == 1 and (whole := np.ravel(y)[0]) == int(whole):
+        return jnp.asarray(x, dtype=float) ** int(whole) * np.ones(np.shape(y))
+    return special.power(x, y)
+
+
+#: For operations with a floating-point result, by the name of the scalar operation.
+_SCALAR: dict[str, Callable[..., Tensor]] = {
+    "Cast": lambda x: jnp.asarray(x, dtype=float),
+    "Mul": _multiply,
+    "TrueDiv": special.divide,
+    "Reciprocal": special.reciprocal,
+    "Pow": _power,
+    "Sqr": special.square,
+    "Sqrt": special.sqrt,
+    "Exp": special.exp,
+    "Expm1": special.expm1,
+    "Log": special.log,
+    "Log1p": special.log1p,
+    "Log1mexp": special.log1mexp,
+    "Sigmoid": special.sigmoid,
+    "Softplus": special.softplus,
+    "GammaLn": special.gammaln,
+    "Psi": special.digamma,
+    "TriGamma": special.trigamma,
+    "Erfc": special.erfc,
+    "Erfcx": special.erfcx,
+}
+
+
+def _sizes(shape: Any) -> tuple[int, ...]:
+    return tuple(int(size) for size in shape)
+
+
+_TENSOR: dict[str, Callable[..., Tensor]] = {
+    "Shape": lambda x: np.array(jnp.shape(x), dtype=np.int64),
+    "SpecifyShape": lambda x, *shape: x,
+    "Reshape": lambda x, shape: jnp.reshape(x, _sizes(shape)),
+    "Alloc": lambda x, *shape: jnp.broadcast_to(x, _sizes(shape)),
+    "ScalarFromTensor": lambda x: x,
+    "TensorFromScalar": lambda x: x,
+}
+
+
+def _widen(x: Any) -> Any:
+    return x if getattr(x, "dtype", None) == np.float64 else jnp.asarray(x, dtype=float)
+
+
+def jax_op(node: Apply) -> Callable[..., Any]:
+    """The JAX function for a node; floating-point work is always in double precision."""
+    op, name = node.op, type(node.op).__name__
+    is_float = str(getattr(node.outputs[0], "dtype", "")).startswith("float")
+    if name in _TENSOR:
+        return _TENSOR[name]
+    if name == "Shape_i":
+        return lambda x: np.array(jnp.shape(x)[op.i], dtype=np.int64)
+    if isinstance(op, CheckAndRaise):
+        return lambda x, *conditions: x
+    if isinstance(op, CAReduce) and name == "Sum" and is_float:
+        return lambda x: jnp.sum(x, axis=op.axis)
+    if isinstance(op, Elemwise):
+        op = op.scalar_op
+        name = type(op).__name__
+        if is_float and name in _SCALAR:
+            return _SCALAR[name]
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message="Skipping .* Op")
+            function: Callable[..., Any] = jax_funcify(op, node=node)
+    except NotImplementedError as error:
+        raise UnsupportedModelError(
+            f"The model uses the operation {op}, which cannot be run in JAX. Rewrite that part "
+            "of it with ordinary pm.math functions."
+        ) from error
+    if is_float and isinstance(node.op, Elemwise) and name != "Switch":
+        return lambda *inputs: function(*map(_widen, inputs))
+    return function

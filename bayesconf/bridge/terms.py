@@ -1,0 +1,152 @@
+"""One observed variable: its data, its distribution given the parameters, its log density."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.logprob.basic import conditional_logp
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+
+from bayesconf._types import Array
+from bayesconf.bridge import distributions, walls
+from bayesconf.bridge.graphs import evaluate, op_name, sources
+from bayesconf.errors import InputError, UnsupportedModelError
+
+
+def log_density(rv: Variable, value: Variable) -> Variable:
+    return conditional_logp({rv: value}, warn_rvs=False)[value]
+
+
+@dataclass
+class Term:
+    """An observed variable whose parameters, and other observed variables, are placeholders."""
+
+    name: str
+    rv: Variable
+    #: The placeholder for this variable's data.
+    value: Variable
+    data: Array
+    #: The placeholders for the parameters.
+    theta: list[Variable]
+
+    @cached_property
+    def logp(self) -> Variable:
+        try:
+            return log_density(self.rv, self.value)
+        except (NotImplementedError, RuntimeError) as error:
+            raise UnsupportedModelError(
+                f"PyMC cannot derive the log density of {self.name!r}. Give its CustomDist a logp."
+            ) from error
+
+    @cached_property
+    def slacks(self) -> list[Variable]:
+        """Walls that move with the parameters."""
+        found = walls.slacks(self.logp, [*self.theta, self.value])
+        return [slack for slack in found if sources([slack], self.theta)]
+
+    @property
+    def has_moving_support(self) -> bool:
+        ends = None if self.rv.owner.op.ndim_supp else distributions.bounds(self.rv)
+        if ends is not None:
+            return bool(sources([pt.as_tensor_variable(end) for end in ends], self.theta))
+        return any(sources([slack], [self.value]) for slack in self.slacks)
+
+    @cached_property
+    def corners(self) -> list[Variable]:
+        """Absolute values of a residual, at whose zeros the log density has a corner."""
+        if distributions.family(self.rv) == "AsymmetricLaplace":
+            centre = distributions.arguments(self.rv)[2]
+            return [abs(self.value - centre)] if sources([centre], self.theta) else []
+        if distributions.family(self.rv) != "Laplace" and not distributions.is_custom(self.rv):
+            return []
+        return [
+            variable
+            for variable in ancestors([self.logp])
+            if op_name(variable) == "Abs"
+            and op_name(variable.owner.inputs[0]) in ("Sub", "TrueDiv")
+            and _is_residual(variable.owner.inputs[0], self.value, self.theta)
+        ]
+
+    def softened(self, softness: Variable) -> Variable:
+        """The total log density with its corners rounded and a barrier at each wall."""
+        total = self.logp.sum()
+        if self.corners and distributions.family(self.rv) == "AsymmetricLaplace":
+            rate, skew, centre = distributions.arguments(self.rv)
+            residual = (self.value - centre) * rate
+            size = pt.sqrt(residual**2 + softness**2)
+            loss = (skew + 1 / skew) * size / 2 + (skew - 1 / skew) * residual / 2
+            total = (pt.log(rate / (skew + 1 / skew)) - loss).sum()
+        elif self.corners:
+            # The corner is rounded over a share of the residuals' own typical size.
+            rounded = {
+                corner: pt.sqrt(inner**2 + softness**2 * _typical_square(inner))
+                for corner in self.corners
+                for inner in corner.owner.inputs
+            }
+            total = distributions.with_slots(total, rounded)
+        for slack in self.slacks:
+            usable = (slack > 0) & (slack < np.inf)
+            # Bounded above, so that a wall never pushes a parameter to infinity.
+            barrier = pt.switch(usable, -pt.log1p(_unit(slack, self) / slack), 0.0)
+            total = total + softness * barrier.sum()
+        return total
+
+
+def _typical_square(residual: Variable) -> Variable:
+    return pt.mean(residual**2)
+
+
+def _unit(slack: Variable, term: Term) -> float:
+    spread = float(np.std(term.data)) or float(np.abs(term.data).max()) or 1.0
+    return spread if sources([slack], [term.value]) else 1.0
+
+
+def _is_residual(variable: Variable, value: Variable, theta: list[Variable]) -> bool:
+    if op_name(variable) == "TrueDiv":
+        variable = variable.owner.inputs[0]
+    return bool(
+        op_name(variable) == "Sub" and sources([variable], [value]) and sources([variable], theta)
+    )
+
+
+def observed_data(model: pm.Model, rv: Variable) -> Array:
+    """The current data of an observed variable, checked against its distribution's support."""
+    stored = model.rvs_to_values[rv]
+    uncast = stored.owner.inputs[0] if op_name(stored) == "Cast" else stored
+    data = np.array(evaluate([uncast])[0])
+    if not data.size:
+        raise InputError(
+            f"The observed variable {rv.name!r} has no data. Give it at least one value."
+        )
+    _require(rv, data, np.isfinite(data), "is not a finite number")
+    is_discrete = not rv.dtype.startswith("float")
+    if is_discrete:
+        _require(rv, data, data == np.round(data), "is not a whole number, as it must be")
+    ends = None if rv.owner.op.ndim_supp else distributions.bounds(rv)
+    for side, end in zip(("below", "above"), ends or (), strict=False):
+        end = pt.as_tensor_variable(end)
+        if not set(ancestors([end])) & {*model.free_RVs, *model.observed_RVs}:
+            limit = evaluate([end])[0]
+            inside = data >= limit if side == "below" else data <= limit
+            _require(rv, data, inside, f"lies {side} the support of its distribution")
+    return data.astype(np.int64 if is_discrete else float)
+
+
+def _require(rv: Variable, data: Array, valid: Array, fault: str) -> None:
+    if not np.all(valid):
+        raise InputError(describe_bad_data(rv.name, data, ~valid, fault))
+
+
+def describe_bad_data(name: str, data: Array, bad: Array, fault: str) -> str:
+    places = np.argwhere(np.atleast_1d(bad))
+    first = tuple(int(i) for i in places[0])[: max(data.ndim, 1)]
+    value = np.atleast_1d(data)[first]
+    more = f", as do {len(places) - 1} more" if len(places) > 1 else ""
+    position = first[0] if len(first) == 1 else first
+    return (
+        f"In the data of {name!r}, the value {value} at position {position} {fault}{more}. "
+        "Correct the data, or choose a distribution whose support includes them."
+    )

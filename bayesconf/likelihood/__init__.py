@@ -1,0 +1,1 @@
+"""Compiled likelihood kernels, and the NumPy optimiser and profiler that drive them."""

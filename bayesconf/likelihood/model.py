@@ -1,0 +1,101 @@
+"""What the engine needs to know about a model; the bridge supplies it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayesconf._types import Array, Data, Function
+from bayesconf.likelihood.space import Space
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """K(a, b): the expectation under parameters a of the log-likelihood at parameters b.
+
+    Only the gradient in a and the mixed second derivative are meaningful.
+    """
+
+    #: ``cross(a, b)``.
+    cross: Function
+    #: The same, valid only for the mixed derivative at a = b, and often much cheaper.
+    diagonal: Function
+    #: Roughly how many numbers one evaluation of each touches.
+    cross_cost: int
+    diagonal_cost: int
+
+
+class Model(ABC):
+    """A likelihood with a focus. Functions take ``theta``, a tuple on the declared scales.
+
+    A member that a model cannot supply raises `NotApplicableError`, naming the cause.
+    """
+
+    space: Space
+    #: The observed variables.
+    observed_names: tuple[str, ...]
+    #: For each, the name and the labels of its axes.
+    observed_axes: tuple[tuple[tuple[str, tuple[Any, ...]], ...], ...]
+    data: Data
+    is_discrete: bool
+    #: ``loglik(theta, data)``.
+    loglik: Function
+    #: ``focus(theta)``.
+    focus: Function
+    focus_name: str
+    #: Where the user, or else PyMC, would start.
+    initial: Array
+    #: Free variables that the likelihood does not involve.
+    spare_names: tuple[str, ...]
+    #: The observed variable, if any, whose log density has a corner.
+    kink: str | None
+    #: The observed variable, if any, whose support depends on the parameters.
+    moving_support: str | None
+    #: What a reader should know about how the model was understood.
+    notes: tuple[str, ...]
+
+    @property
+    def size(self) -> int:
+        """The number of observed values."""
+        return sum(values.size for values in self.data)
+
+    @property
+    @abstractmethod
+    def predictors(self) -> Function:
+        """``predictors(theta, data)``: every number through which theta reaches the data."""
+
+    @property
+    @abstractmethod
+    def softened(self) -> Function:
+        """``softened(theta, data, softness)``: smooth and walled in, with limit `loglik` at 0."""
+
+    @property
+    @abstractmethod
+    def expectation(self) -> Expectation: ...
+
+    @property
+    @abstractmethod
+    def declared_prior(self) -> Function:
+        """``declared_prior(theta)``: the log density of the model's own priors."""
+
+    @property
+    @abstractmethod
+    def has_proper_prior(self) -> bool: ...
+
+    @abstractmethod
+    def lifted(self, coordinate: int) -> "Model":
+        """The same model without the bounds on one coordinate."""
+
+    @abstractmethod
+    def simulate(self, theta: Sequence[Array], count: int, rng: np.random.Generator) -> Data:
+        """Draw ``count`` data sets."""
+
+    @abstractmethod
+    def is_scale(self, position: int) -> bool:
+        """Whether a parameter sets a spread or shape, rather than only a mean."""
+
+    @abstractmethod
+    def explain_impossible(self, theta: Sequence[Array]) -> str:
+        """Say which observations have no likelihood at ``theta``."""

@@ -1,0 +1,125 @@
+"""Follow the profile of one data set outwards, so that every later fit starts close by."""
+
+import numpy as np
+
+from bayesconf._types import Array
+from bayesconf.likelihood.newton import Optimum
+from bayesconf.likelihood.profile import Profile
+from bayesconf.results.status import is_answer
+
+#: A signed root beyond which the confidence left over is below rounding error.
+_FAR = 8.5
+
+
+def trace(profile: Profile) -> None:
+    """Set the anchors of a batch of one, refitting if the profile finds a higher maximum."""
+    for _ in range(5):
+        profile.anchors = None
+        top = profile.fit.value[0]
+        nodes = [(profile.centre, profile.fit[np.zeros(1, dtype=int)])]
+        for side in (-1, 1):
+            if profile.peak[0] != side * np.inf:
+                nodes += _march(profile, side)
+        t, found = _merge(nodes)
+        _set_anchors(profile, t, found)
+        t, found = _refine(profile, *_audit(profile, t, found))
+        _set_anchors(profile, t, found)
+        if profile.fit.value[0] <= top + 1e-5:
+            return
+
+
+def _merge(nodes: list[tuple[Array, Optimum]]) -> tuple[Array, Optimum]:
+    t = np.concatenate([t for t, _ in nodes])
+    merged = Optimum.empty(len(t), nodes[0][1].z.shape[1])
+    start = 0
+    for part, found in nodes:
+        merged[np.arange(start, start + len(part))] = found
+        start += len(part)
+    t, first = np.unique(t, return_index=True)
+    return t, merged[first]
+
+
+def _set_anchors(profile: Profile, t: Array, found: Optimum) -> None:
+    profile.anchors = (t, found.z)
+
+
+def _root(profile: Profile, found: Optimum) -> Array:
+    return np.asarray(np.sqrt(np.maximum(2 * (profile.fit.value[0] - found.value), 0)))
+
+
+def _march(profile: Profile, side: int) -> list[tuple[Array, Optimum]]:
+    """Step away from the estimate, about one unit of the signed root at a time."""
+    problem, row = profile.problem, np.zeros(1, dtype=int)
+    focus = problem.focus
+    end = profile.reach[(side + 1) // 2][0]
+    # Along a plane the profile can rise again only towards another mode; a curved focus, such
+    # as a ratio, can come round to the same fits from the other side.
+    last_mode = (side * focus.line(problem.geometry.modes)).max() if focus.plane else np.inf
+    t, z, root = profile.centre[0], profile.fit.z[0], 0.0
+    slope = np.zeros_like(z)
+    stride = profile.spread[0] if focus.scale.is_linear else min(profile.spread[0], 1.0)
+    smallest, failures = 1e-7 * stride, 0
+    nodes: list[tuple[Array, Optimum]] = []
+    while side * (end - t) > 0 and len(nodes) < 120:
+        target = np.array([side * min(side * t + stride, side * end)])
+        found = problem.maximize(profile.data, row, (z + slope * (target - t))[None], target)
+        if not is_answer(found.status)[0] or problem.is_rugged:
+            others = np.concatenate([z[None], profile.alternatives(target, row)[0]])
+            found.improve(row, problem.maximize_widely(profile.data, row, others, target))
+        rise = abs(_root(profile, found)[0] - root)
+        if not is_answer(found.status)[0]:
+            failures += 1
+            stride /= 4
+            if stride < smallest or failures > (2 if root > _FAR else 30):
+                break
+            continue
+        if rise > 2.5 and root < _FAR and stride > smallest:
+            stride /= min(rise, 8)
+            continue
+        nodes.append((target, found))
+        slope = (found.z[0] - z) / (target[0] - t)
+        t, z, root = target[0], found.z[0], _root(profile, found)[0]
+        if root > _FAR and side * t >= last_mode:
+            break
+        stride *= 4 if root > _FAR else np.clip(1 / max(rise, 1e-9), 0.5, 3 if rise > 0.02 else 6)
+    return nodes
+
+
+def _audit(profile: Profile, t: Array, found: Optimum) -> tuple[Array, Optimum]:
+    """Try other starts at a few nodes; if any does better, try them everywhere from now on."""
+    problem = profile.problem
+    relevant = np.flatnonzero(_root(profile, found) > 1.5)
+    order = relevant[np.argsort(np.abs(_root(profile, found)[relevant] - 3))]
+    for nodes in (order[: max(2, len(problem.spares) // 2)], np.arange(len(t))):
+        if not len(nodes):
+            break
+        rows = np.zeros(len(nodes), dtype=int)
+        candidates = profile.alternatives(t[nodes], rows)
+        wide = problem.maximize_widely(profile.data, rows, candidates, t[nodes])
+        better = is_answer(wide.status) & (wide.value > found.value[nodes] + 1e-5)
+        found[nodes[better]] = wide[better]
+        if not better.any():
+            break
+        problem.is_rugged = True
+    profile.adopt(np.zeros(len(t), dtype=int), found)
+    return t, found
+
+
+def _refine(profile: Profile, t: Array, found: Optimum) -> tuple[Array, Optimum]:
+    """Bisect wherever the profile turns, since a narrow valley may hide between two nodes."""
+    for _ in range(30):
+        _set_anchors(profile, t, found)
+        slope, root, width = found.multiplier, _root(profile, found), np.diff(t)
+        turns = slope[:-1] * slope[1:] < 0
+        hidden = np.minimum(np.abs(slope[:-1]), np.abs(slope[1:])) * width
+        hidden = np.maximum(hidden, 0.1 * np.maximum(np.abs(slope[:-1]), np.abs(slope[1:])) * width)
+        split = turns & (hidden > 1e-4) & (np.minimum(root[:-1], root[1:]) < _FAR)
+        if not split.any():
+            break
+        middle = (t[:-1] + width / 2)[split]
+        added = profile.at(middle, np.zeros(len(middle), dtype=int))
+        usable = is_answer(added.status)
+        if not usable.any():
+            break
+        t, found = _merge([(t, found), (middle[usable], added[usable])])
+    return t, found

@@ -1,0 +1,25 @@
+"""The profile-likelihood confidence distribution."""
+
+from dataclasses import dataclass
+
+from bayesconf._types import Array
+from bayesconf.likelihood import profile as likelihood
+from bayesconf.likelihood.sample import Fitted, Sample
+from bayesconf.methods.base import Asymptotic, from_profile
+
+
+@dataclass(frozen=True)
+class Profile(Asymptotic):
+    """C(psi) = Phi(r), where r is the signed root of the profile deviance.
+
+    Each tail has an error of order n^(-1/2). The curve does not depend on the parameterisation,
+    and shows asymmetry, infinite limits and several modes.
+    """
+
+    name: str = "profile"
+
+    def fit_profile(self, profile: likelihood.Profile, sample: Sample) -> Fitted:
+        def score(psi: Array, rows: Array) -> Array:
+            return profile.root(profile.problem.focus.scale.to_line(psi), rows)
+
+        return from_profile(profile, score)

@@ -1,0 +1,1 @@
+"""Distributions, comparisons and studies: plain NumPy and xarray objects."""

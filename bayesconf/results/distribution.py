@@ -1,0 +1,275 @@
+"""A posterior or a confidence distribution for one focus parameter."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+from scipy.special import erf, log_ndtr, ndtr, ndtri
+
+from bayesconf._types import Array
+from bayesconf.errors import InputError, UndefinedError
+from bayesconf.results.checks import as_seed, check_count, check_level
+from bayesconf.results.curve import NEGLIGIBLE, Curve
+from bayesconf.results.draws import labelled, to_tree
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+#: Past this many points at once, a table is quicker than solving for each.
+_MANY = 600
+
+
+class Distribution:
+    """A distribution for the focus, with SciPy's method names.
+
+    Attributes
+    ----------
+    focus
+        The name of the focus.
+    name
+        The procedure that was asked for.
+    method
+        What actually ran.
+    mcse
+        The largest Monte Carlo standard error of `cdf`; 0 if nothing was simulated.
+    diagnostics
+        How the answer was reached, and any reservations about it (``"warnings"``).
+    """
+
+    def __init__(
+        self,
+        curve: Curve,
+        *,
+        focus: str,
+        name: str,
+        method: str,
+        estimate: float | None = None,
+        mcse: float = 0.0,
+        diagnostics: dict[str, Any] | None = None,
+        no_cdf: str | None = None,
+    ) -> None:
+        self._curve, self._estimate = curve, estimate
+        self.focus, self.name, self.method, self.mcse = focus, name, method, mcse
+        self.diagnostics = diagnostics or {}
+        if no_cdf is None and curve.turns_back_by > NEGLIGIBLE:
+            no_cdf = (
+                "it turns back, as it does for a ratio whose denominator may be zero or for a "
+                "likelihood with several modes"
+            )
+        self._no_cdf = no_cdf
+
+    @property
+    def has_cdf(self) -> bool:
+        """False for a confidence curve that no distribution function corresponds to."""
+        return self._no_cdf is None
+
+    @property
+    def estimate(self) -> float:
+        """The optimiser where the procedure has one, otherwise the median."""
+        return self.median() if self._estimate is None else self._estimate
+
+    def support(self) -> tuple[float, float]:
+        """The range of the focus."""
+        return self._curve.scale.lower, self._curve.scale.upper
+
+    def _require_cdf(self, what: str) -> None:
+        if self._no_cdf is not None:
+            raise UndefinedError(
+                f"{what} is undefined: the confidence curve of {self.focus!r} has no distribution "
+                f"function, because {self._no_cdf}. Use curve() and region()."
+            )
+
+    def _for(self, count: int) -> Curve:
+        return self._curve.table if count > _MANY else self._curve
+
+    def _score(self, x: ArrayLike, *, strict: bool = False, monotone: bool = True) -> Array:
+        """The score of P(focus <= x), or of P(focus < x) if ``strict``."""
+        x = _numbers(x, "x")
+        curve, (lower, upper) = self._for(x.size), self.support()
+        t = curve.scale.to_line(x.ravel())
+        z = (curve.monotone(t) if monotone else curve(t)).reshape(x.shape)
+        if strict:
+            return np.where(x <= lower, -np.inf, np.where(x > upper, np.inf, z))
+        return np.where(x < lower, -np.inf, np.where(x >= upper, np.inf, z))
+
+    def score(self, x: ArrayLike) -> Any:
+        """The standard normal quantile of `cdf`, which does not underflow in the tails."""
+        self._require_cdf("score")
+        return self._score(x)[()]
+
+    def cdf(self, x: ArrayLike) -> Any:
+        """The confidence, or posterior probability, that the focus is at most x."""
+        self._require_cdf("cdf")
+        return ndtr(self._score(x))[()]
+
+    def logcdf(self, x: ArrayLike) -> Any:
+        self._require_cdf("logcdf")
+        return log_ndtr(self._score(x))[()]
+
+    def sf(self, x: ArrayLike) -> Any:
+        """One minus `cdf`."""
+        self._require_cdf("sf")
+        return ndtr(-self._score(x))[()]
+
+    def logsf(self, x: ArrayLike) -> Any:
+        self._require_cdf("logsf")
+        return log_ndtr(-self._score(x))[()]
+
+    def pdf(self, x: ArrayLike) -> Any:
+        """The density of the continuous part; see `atoms` for the rest."""
+        self._require_cdf("pdf")
+        x = _numbers(x, "x")
+        curve = self._for(x.size)
+        t = curve.scale.to_line(x.ravel())
+        inside, density = np.isfinite(t), np.where(np.isnan(t), np.nan, 0.0)
+        t = t[inside]
+        height = -0.5 * curve.monotone(t) ** 2 - curve.scale.log_slope(t)
+        density[inside] = np.exp(height) * curve.slope(t) / np.sqrt(2 * np.pi)
+        return density.reshape(x.shape)[()]
+
+    def ppf(self, q: ArrayLike) -> Any:
+        """The quantile function."""
+        self._require_cdf("ppf")
+        q = _numbers(q, "q")
+        if ((q < 0) | (q > 1)).any():
+            raise InputError(
+                f"Probabilities must lie between 0 and 1; got {q[(q < 0) | (q > 1)][0]}."
+            )
+        curve = self._for(8 * q.size)
+        return np.asarray(curve.scale.from_line(curve.inverse(ndtri(q.ravel())))).reshape(q.shape)[
+            ()
+        ]
+
+    def median(self) -> float:
+        self._require_cdf("median")
+        return float(self.ppf(0.5))
+
+    def rvs(self, size: int | tuple[int, ...] | None = None, random_state: Any = None) -> Any:
+        """Independent draws of the focus."""
+        self._require_cdf("rvs")
+        return self.ppf(np.random.default_rng(as_seed(random_state)).random(size))
+
+    def curve(self, x: ArrayLike) -> Any:
+        """The confidence curve: the level at which x enters the region, ``|1 - 2 cdf(x)|``."""
+        x = _numbers(x, "x")
+        curve, (lower, upper) = self._for(x.size), self.support()
+        z = curve(curve.scale.to_line(x.ravel())).reshape(x.shape)
+        return np.where((x < lower) | (x > upper), 1.0, erf(np.abs(z) / np.sqrt(2)))[()]
+
+    def region(self, level: float = 0.95) -> list[tuple[float, float]]:
+        """The set where `curve` is at most ``level``, as a list of ``(low, high)`` pieces."""
+        bound = -ndtri((1 - check_level(level)) / 2)
+        back = self._curve.scale.from_line
+        return [(float(back(low)), float(back(high))) for low, high in self._curve.within(bound)]
+
+    def interval(self, level: ArrayLike = 0.95) -> tuple[Any, Any]:
+        """The equal-tailed interval, whose ends may be infinite."""
+        if np.ndim(level):
+            ends = np.array([self.interval(each) for each in np.ravel(level)])
+            return ends[:, 0].reshape(np.shape(level)), ends[:, 1].reshape(np.shape(level))
+        pieces = self.region(level)  # type: ignore[arg-type]
+        if len(pieces) > 1:
+            raise UndefinedError(
+                f"The confidence set for {self.focus!r} at level {level} is not an interval: it is "
+                f"{format_region(pieces)}. Use region({level})."
+            )
+        return pieces[0]
+
+    def pvalue(
+        self, x: ArrayLike, alternative: Literal["two-sided", "less", "greater"] = "two-sided"
+    ) -> Any:
+        """The p-value for the hypothesis that the focus is x.
+
+        As in SciPy, ``alternative="greater"`` tests against a focus greater than x, so that its
+        p-value is ``cdf(x)``. For a posterior these are the corresponding tail probabilities.
+        """
+        if alternative not in ("two-sided", "less", "greater"):
+            raise InputError(
+                f"alternative must be 'two-sided', 'less' or 'greater'; got {alternative!r}."
+            )
+        if alternative != "two-sided":
+            self._require_cdf("A one-sided p-value")
+        monotone = alternative != "two-sided"
+        greater = ndtr(self._score(x, monotone=monotone))
+        less = ndtr(-self._score(x, strict=True, monotone=monotone))
+        both = np.minimum(1, 2 * np.minimum(greater, less))
+        return {"greater": greater, "less": less, "two-sided": both}[alternative][()]
+
+    @cached_property
+    def atoms(self) -> dict[float, float]:
+        """Point masses, as ``{location: mass}``. Mass that never arrives sits at infinity."""
+        if not self.has_cdf:
+            return {}
+        masses = ndtr(self._curve.monotone(np.array([-np.inf, np.inf])) * [1, -1])
+        return {
+            end: float(mass)
+            for end, mass in zip(self.support(), masses, strict=True)
+            if mass > 1e-9
+        }
+
+    def to_datatree(self, draws: int = 1000, chains: int = 4, random_seed: Any = None) -> Any:
+        """Draws for ArviZ, in the ``posterior`` group; an `InferenceData` under ArviZ 0.x."""
+        shape = check_count(chains, "chains"), check_count(draws, "draws")
+        values = {self.focus: self.rvs(shape, random_seed)}
+        return to_tree(labelled(values, {}, ("chain", "draw")), None)
+
+    def plot(self, ax: "Axes | None" = None, **options: Any) -> "Axes":
+        """Draw the confidence curve; see `bayesconf.report.plots.plot_curves` for the options."""
+        from bayesconf.report.plots import plot_curves
+
+        return plot_curves({self.name: self}, ax=ax, **options)
+
+    def __repr__(self) -> str:
+        return (
+            f"<{type(self).__name__} of {self.focus!r} by {self.method}: estimate "
+            f"{self.estimate:.6g}, 95% {format_region(self.region(0.95))}>"
+        )
+
+
+#: ``joint(chains, draws, rng)``: draws of every variable, and the observed data.
+JointDraws = Callable[[int, int, np.random.Generator], tuple[xr.Dataset, xr.Dataset]]
+
+
+class Posterior(Distribution):
+    """The marginal posterior of the focus, with access to the joint posterior behind it."""
+
+    def __init__(
+        self, curve: Curve, *, mode: Callable[[], dict[str, Any]], joint: JointDraws, **fields: Any
+    ) -> None:
+        super().__init__(curve, **fields)
+        self._mode, self._joint = mode, joint
+
+    def mode(self) -> dict[str, Any]:
+        """The joint mode on the declared scales, as ``{name: value}``."""
+        return self._mode()
+
+    def to_datatree(self, draws: int = 1000, chains: int = 4, random_seed: Any = None) -> Any:
+        """Joint draws of the parameters and the focus, with the observed data.
+
+        ArviZ and `pm.sample_posterior_predictive` accept the result. Under ArviZ 0.x, which
+        cannot read a `DataTree`, it is the equivalent `InferenceData`.
+        """
+        rng = np.random.default_rng(as_seed(random_seed))
+        return to_tree(
+            *self._joint(check_count(chains, "chains"), check_count(draws, "draws"), rng)
+        )
+
+
+def _numbers(values: ArrayLike, name: str) -> Array:
+    try:
+        return np.asarray(values, dtype=float)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{name} must be a number or an array of numbers; got {values!r}."
+        ) from None
+
+
+def format_region(pieces: list[tuple[float, float]], digits: int = 5) -> str:
+    def piece(low: float, high: float) -> str:
+        left, right = "(" if np.isinf(low) else "[", ")" if np.isinf(high) else "]"
+        return f"{left}{low:.{digits}g}, {high:.{digits}g}{right}"
+
+    return " and ".join(piece(*ends) for ends in pieces)
