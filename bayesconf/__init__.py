@@ -20,11 +20,16 @@ from bayesconf.errors import (
 )
 
 if TYPE_CHECKING:
-    from bayesconf import methods, priors
-    from bayesconf.api import compare, confidence, coverage, posterior, prior
+    from bayesconf import fusion, methods, nonparametric, priors
+    from bayesconf.api.analysis import compare, confidence, posterior, prior
+    from bayesconf.api.coverage import coverage
+    from bayesconf.fusion import from_estimate, from_interval, fuse
+    from bayesconf.nonparametric import quantile_curve
+    from bayesconf.report.document import write_report
     from bayesconf.results.comparison import Comparison
     from bayesconf.results.distribution import Distribution, Posterior
     from bayesconf.results.status import Status
+    from bayesconf.results.storage import load
     from bayesconf.results.study import Study
 
 __version__ = "0.1.0"
@@ -47,15 +52,28 @@ __all__ = [
     "compare",
     "confidence",
     "coverage",
+    "from_estimate",
+    "from_interval",
+    "fuse",
+    "fusion",
+    "load",
     "methods",
+    "nonparametric",
     "posterior",
     "prior",
     "priors",
+    "quantile_curve",
+    "write_report",
 ]
 
 _HOMES = {
-    **dict.fromkeys(("compare", "confidence", "coverage", "posterior", "prior"), "api"),
+    **dict.fromkeys(("compare", "confidence", "posterior", "prior"), "api.analysis"),
+    "coverage": "api.coverage",
     **dict.fromkeys(("Distribution", "Posterior"), "results.distribution"),
+    **dict.fromkeys(("from_estimate", "from_interval", "fuse"), "fusion"),
+    "quantile_curve": "nonparametric",
+    "load": "results.storage",
+    "write_report": "report.document",
     "Comparison": "results.comparison",
     "Status": "results.status",
     "Study": "results.study",
@@ -63,7 +81,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("methods", "priors"):
+    if name in ("fusion", "methods", "nonparametric", "priors"):
         return import_module(f"bayesconf.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'bayesconf' has no attribute {name!r}")

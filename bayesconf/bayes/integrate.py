@@ -62,8 +62,9 @@ def _by_importance(target: Target, proposal: Proposal) -> Integral | None:
     cost = target.problem.model.size + target.prior.cost + size**2 // 8
     count = 2 ** int(np.clip(np.log2(2**25 / cost / _GROUPS), 9, 13))
     row = np.zeros(1, dtype=int)
-    t, logs, kept = [], [], []
     for _ in range(6):
+        t, logs = [], []
+        kept: list[Array] = []
         for _ in range(_GROUPS):
             points = standard_points(1, count, size, int(rng.integers(2**63)))
             z, each = importance.log_weights(target, row, proposal, points)
@@ -95,7 +96,6 @@ def _by_importance(target: Target, proposal: Proposal) -> Integral | None:
         if count * _GROUPS >= _MOST_POINTS or count * _GROUPS * growth > 4 * _MOST_POINTS:
             break
         count = min(count * 2 ** int(np.ceil(np.log2(growth))), _MOST_POINTS // _GROUPS)
-        t, logs, kept = [], [], []
     return None
 
 
@@ -108,7 +108,8 @@ def by_nuts(target: Target, row: int, z: Array, weights: Array, wanted: float) -
     factor = np.linalg.cholesky(0.9 * spread + np.diag(0.1 * np.diag(spread) + 1e-12))
     sampler = nuts.Sampler(target, row, pool.mean(0), factor, pool[: nuts.CHAINS])
     cost = target.problem.model.size + 3 * target.prior.cost + target.size**2 // 8 + 500
-    t, kept, divergences, gradients, check = [], [], 0, 0, 1
+    t, divergences, gradients, check = [], 0, 0, 1
+    kept: list[Array] = []
     while True:
         chains = sampler.draw()
         divergences, gradients = divergences + chains.divergences, gradients + chains.gradients

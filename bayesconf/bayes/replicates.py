@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -75,7 +74,7 @@ class Bayes(Procedure):
     density: Density | None = None
     #: Whether every replicate is checked for propriety, rather than only the irregular ones.
     checks_all: bool = False
-    batch: ClassVar[int] = 1000
+    batch = 1000
 
     def for_study(self, pilot: Sample, truth: Sequence[Array]) -> "Bayes":
         density = self.prior.density(pilot.problem)

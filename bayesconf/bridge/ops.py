@@ -7,7 +7,7 @@ tables are shared by the whole process.
 
 import warnings
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -42,7 +42,7 @@ def _power(x: Tensor, y: Tensor) -> Tensor:
 
 #: For operations with a floating-point result, by the name of the scalar operation.
 _SCALAR: dict[str, Callable[..., Tensor]] = {
-    "Cast": lambda x: jnp.asarray(x, dtype=float),
+    "Cast": partial(jnp.asarray, dtype=float),
     "Mul": _multiply,
     "TrueDiv": special.divide,
     "Reciprocal": special.reciprocal,

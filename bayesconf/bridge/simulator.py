@@ -25,7 +25,7 @@ class Simulator:
         self._evaluators = [Evaluator([block], given) for block in blocks]
 
     def __call__(self, theta: Sequence[Array], count: int, rng: np.random.Generator) -> Data:
-        given = dict(zip(self._theta, theta, strict=True))
+        given: dict[Variable, object] = dict(zip(self._theta, theta, strict=True))
         given[self._count] = np.array(count)
         given.update(zip(self._generators, rng.spawn(len(self._generators)), strict=True))
         given.update({term.value: term.data for term in self._terms})

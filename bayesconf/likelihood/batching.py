@@ -54,7 +54,8 @@ def map_rows(
     large = power_of_two(_BUDGET / max(cost, 1), largest)
     small = max(large // 32, min(large, 4) if cost < _BUDGET // 64 else 1)
     compiled = _compiled(function)
-    pieces, start = [], 0
+    pieces: list[list[Array]] = []
+    start = 0
     with jax.enable_x64(True):
         while start < count or not pieces:
             left = count - start

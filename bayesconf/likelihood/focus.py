@@ -185,7 +185,7 @@ def _range(model: Model, frame: Frame, involved: Array, rng: np.random.Generator
             factor = sign / spread
             return factor * (value - centre), factor * gradient, factor * hessian
 
-        end = max(near, heights[2].max())
+        end = float(max(near, heights[2].max()))
         if end != 0:
             start = np.stack([np.zeros(frame.size), probes[0][heights[0].argmax()]])
             found = maximize(objective, start, frame.longest_step, iterations=60)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -151,7 +151,9 @@ class Procedure(ABC):
     #: The key in a comparison or a study.
     name: str
     #: The most replicates worth fitting at once.
-    batch: ClassVar[int] = 4000
+    batch: int = 4000
+    #: If intervals are costly, a study finds them only for this many of its first replicates.
+    width_limit: int | None = None
 
     @abstractmethod
     def fit(self, sample: Sample) -> Fitted:

@@ -149,7 +149,8 @@ class ZeroSum:
         for axis in range(-self.axes, 0):
             balanced = np.abs(x.sum(axis, keepdims=True)) <= 1e-6 * np.abs(x).max()
             valid &= _flatten(balanced, shape).all(-1)
-        free = x[(..., *[slice(-1)] * self.axes)]
+        corner: tuple[Any, ...] = (..., *[slice(-1)] * self.axes)
+        free = x[corner]
         return np.where(valid[..., None], _flatten(free, shape), np.nan)
 
 
@@ -175,7 +176,7 @@ class Parameter:
             return [self.name]
         if count != prod(self.shape):
             return [f"{self.name}[{index}]" for index in range(count)]
-        names = [labels for _, labels in self.axes] or [range(size) for size in self.shape]
+        names = [labels for _, labels in self.axes] or [tuple(range(n)) for n in self.shape]
         return [
             f"{self.name}[{', '.join(str(axis[i]) for axis, i in zip(names, index, strict=True))}]"
             for index in np.ndindex(self.shape)

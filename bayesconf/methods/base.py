@@ -56,7 +56,7 @@ class Asymptotic(Method):
             outer = self.fit_profile(beyond, sample)
             fitted = _merge(profile, inner, rows, outer, float(beyond.estimate[0]))
         if walled.any():
-            fitted.status = np.where(walled, Status.UNDEFINED, fitted.status)
+            fitted.status = np.where(walled, Status.UNDEFINED, profile.fit.status)
         if model.moving_support:
             fitted.warnings.append(
                 f"The support of {model.moving_support!r} depends on the parameters. The normal "

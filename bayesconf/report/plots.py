@@ -86,8 +86,12 @@ def plot_curves(
     for name, found in distributions.items():
         tip = found.median() if found.has_cdf else found.estimate
         x = np.unique(np.clip(np.append(np.linspace(low, high, 300), tip), low, high))
-        style = {"color": palette[name], "linestyle": "--" if isinstance(found, Posterior) else "-"}
-        handles += ax.plot(x, found.curve(x), **({"label": literal(name)} | style | line))
+        style: dict[str, Any] = {
+            "color": palette[name],
+            "linestyle": "--" if isinstance(found, Posterior) else "-",
+        }
+        style = {"label": literal(name)} | style | line
+        handles += ax.plot(x, found.curve(x), **style)
     for level in levels:
         ax.axhline(level, color="0.6", linewidth=0.8, linestyle=":", zorder=0)
     focus = next(iter(distributions.values())).focus

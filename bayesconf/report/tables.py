@@ -42,7 +42,7 @@ def _numbers(values: pd.Series, unit: float) -> list[str]:
     finite = values[np.isfinite(values)].abs()
     largest = finite.max() if len(finite) else 1.0
     unit = unit if np.isfinite(unit) and unit > 0 else largest or 1.0
-    if 1e-3 <= unit and largest < 1e7:
+    if unit >= 1e-3 and largest < 1e7:
         form = f".{max(0, 3 - int(np.floor(np.log10(unit))))}f"
     else:
         form = f".{int(np.clip(4 + np.log10(max(largest / unit, 1)), 4, 12))}g"

@@ -1,6 +1,7 @@
 """Posteriors and confidence distributions for one focus, side by side."""
 
 from collections.abc import Iterator, Mapping
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -87,6 +88,12 @@ class Comparison(Mapping[str, Distribution]):
         from bayesconf.report.plots import plot_curves
 
         return plot_curves(dict(self), ax=ax, **options)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a NetCDF file that `bayesconf.load` opens without the model."""
+        from bayesconf.results.storage import save
+
+        save(self, path)
 
     def __repr__(self) -> str:
         from bayesconf.report.tables import comparison_table

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -173,8 +174,8 @@ class Distribution:
         pieces = self.region(level)  # type: ignore[arg-type]
         if len(pieces) > 1:
             raise UndefinedError(
-                f"The confidence set for {self.focus!r} at level {level} is not an interval: it is "
-                f"{format_region(pieces)}. Use region({level})."
+                f"The confidence set for {self.focus!r} at level {level!s} is not an interval: "
+                f"it is {format_region(pieces)}. Use region({level!s})."
             )
         return pieces[0]
 
@@ -221,6 +222,12 @@ class Distribution:
         from bayesconf.report.plots import plot_curves
 
         return plot_curves({self.name: self}, ax=ax, **options)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a NetCDF file that `bayesconf.load` opens without the model."""
+        from bayesconf.results.storage import save
+
+        save(self, path)
 
     def __repr__(self) -> str:
         return (

@@ -22,7 +22,8 @@ def labelled(
     values: Mapping[str, Any], axes: Mapping[str, Any], leading: tuple[str, ...] = ()
 ) -> xr.Dataset:
     """Arrays with the model's dims and coords, after any leading sample dimensions."""
-    variables, coords = {}, {}
+    variables = {}
+    coords: dict[str, Any] = {}
     for name, array in values.items():
         own = axes.get(name, ())
         variables[name] = ((*leading, *(dim for dim, _ in own)), np.asarray(array))

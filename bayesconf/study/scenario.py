@@ -140,7 +140,7 @@ class Scenario:
             except NotApplicableError:
                 continue
             score = np.asarray(fitted.score(psi, sample.rows), dtype=float)
-            status = Status.OK if fitted.status is None else fitted.status
+            status = np.asarray(Status.OK if fitted.status is None else fitted.status)
             if fitted.status_at is not None:
                 status = fitted.status_at(psi, sample.rows)
             found.status[i] = np.where(

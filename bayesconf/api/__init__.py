@@ -1,0 +1,1 @@
+"""The calls that take a model. They check their arguments, resolve names and call below."""

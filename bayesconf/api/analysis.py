@@ -1,0 +1,128 @@
+"""The calls that analyse the observed data."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from bayesconf.api.resolve import (
+    DEFAULT_METHODS,
+    DEFAULT_PRIORS,
+    as_method,
+    as_prior,
+    as_procedures,
+    observed_sample,
+    read_model,
+)
+from bayesconf.bayes import posterior as bayes
+from bayesconf.bridge.model import GraphModel, context_model
+from bayesconf.errors import NotApplicableError
+from bayesconf.likelihood.problem import Problem
+from bayesconf.methods import Method
+from bayesconf.methods import analysis as frequentist
+from bayesconf.priors import Prior
+from bayesconf.priors.view import DerivedPrior
+from bayesconf.results.comparison import Comparison
+from bayesconf.results.distribution import Distribution, Posterior
+
+
+def confidence(
+    focus: Any,
+    *,
+    method: str | Method = "auto",
+    model: Any = None,
+    random: Sequence[str] | None = None,
+    potentials: Mapping[str, str] | None = None,
+    random_seed: Any = None,
+    progressbar: bool = True,
+) -> Distribution:
+    """The confidence distribution of a focus parameter.
+
+    Parameters
+    ----------
+    focus
+        The name of a variable or Deterministic, an element such as ``"beta[1]"`` or
+        ``"beta[dose]"``, or a scalar PyTensor expression in the model's variables.
+    method
+        A name, or an object from `bayesconf.methods`.
+    model
+        By default, the model of the enclosing ``with`` block. Its priors give only the supports.
+    random
+        The names of the random effects, or ``()`` for none. By default they are recognised.
+    potentials
+        ``{name: "likelihood" | "prior"}`` for every Potential.
+    random_seed
+        An integer or a NumPy Generator.
+    progressbar
+        Whether long work shows its progress.
+    """
+    chosen = as_method(method)
+    sample = observed_sample(read_model(model, focus, random, potentials), random_seed)
+    return frequentist.analyse(chosen, sample)
+
+
+def posterior(
+    focus: Any,
+    *,
+    prior: str | Prior = "jeffreys",
+    model: Any = None,
+    random: Sequence[str] | None = None,
+    potentials: Mapping[str, str] | None = None,
+    random_seed: Any = None,
+    progressbar: bool = True,
+) -> Posterior:
+    """The posterior of a focus parameter, with probabilities within 0.002.
+
+    ``prior`` is a name, or an object from `bayesconf.priors`. An improper posterior is refused.
+    The other arguments are those of `confidence`.
+    """
+    chosen = as_prior(prior)
+    return bayes.analyse(
+        chosen, observed_sample(read_model(model, focus, random, potentials), random_seed)
+    )
+
+
+def compare(
+    focus: Any,
+    *,
+    priors: Iterable[str | Prior] = DEFAULT_PRIORS,
+    methods: Iterable[str | Method] = DEFAULT_METHODS,
+    model: Any = None,
+    random: Sequence[str] | None = None,
+    potentials: Mapping[str, str] | None = None,
+    random_seed: Any = None,
+    progressbar: bool = True,
+) -> Comparison:
+    """Posteriors and confidence distributions for one focus, side by side.
+
+    A procedure that does not apply keeps its row, with the reason in place of numbers. The other
+    arguments are those of `confidence`.
+    """
+    chosen_priors, chosen_methods = as_procedures(priors, methods)
+    sample = observed_sample(read_model(model, focus, random, potentials), random_seed)
+    outcomes: dict[str, Distribution | NotApplicableError] = {}
+    procedures: list[Prior | Method] = [*chosen_priors, *chosen_methods]
+    for procedure in procedures:
+        try:
+            outcomes[procedure.name] = (
+                bayes.analyse(procedure, sample)
+                if isinstance(procedure, Prior)
+                else frequentist.analyse(procedure, sample)
+            )
+        except NotApplicableError as error:
+            outcomes[procedure.name] = error
+    return Comparison(sample.problem.model.focus_name, outcomes)
+
+
+def prior(
+    name: str | Prior,
+    focus: Any = None,
+    *,
+    model: Any = None,
+    random: Sequence[str] | None = None,
+    potentials: Mapping[str, str] | None = None,
+    random_seed: Any = None,
+    progressbar: bool = True,
+) -> DerivedPrior:
+    """A prior derived from the model. The other arguments are those of `confidence`."""
+    chosen = as_prior(name)
+    problem = Problem.from_data(GraphModel(context_model(model), focus, random, potentials))
+    return DerivedPrior(chosen.name, chosen.density(problem))
