@@ -114,7 +114,9 @@ def test_support_that_depends_on_the_parameter():
 
 def test_unbounded_likelihood():
     def logp(y, shape, scale, threshold):
-        return pm.logp(pm.Weibull.dist(shape, scale), y - threshold)
+        x = (y - threshold) / scale
+        inside = pm.math.log(shape / scale) + (shape - 1) * pm.math.log(x) - x**shape
+        return pm.math.switch(y > threshold, inside, -np.inf)
 
     with pm.Model():
         parameters = pm.HalfFlat("shape"), pm.HalfFlat("scale"), pm.Flat("threshold")

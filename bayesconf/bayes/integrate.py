@@ -17,7 +17,7 @@ from bayesconf.errors import ConvergenceError
 TARGET_ERROR = 5e-4
 _GROUPS = 16
 #: Limits on the points of one integration, and on those kept for joint draws, in numbers.
-_MOST_POINTS, _KEPT_NUMBERS = 2**23, 2**23
+_MOST_POINTS, _KEPT_NUMBERS = 2**22, 2**23
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,8 @@ def _by_importance(target: Target, proposal: Proposal) -> Integral | None:
     cost = target.problem.model.size + target.prior.cost + size**2 // 8
     count = 2 ** int(np.clip(np.log2(2**25 / cost / _GROUPS), 9, 13))
     row = np.zeros(1, dtype=int)
-    for _ in range(6):
+    mends = 6 if size <= 20 else 0
+    for _ in range(6 + mends):
         t, logs = [], []
         kept: list[Array] = []
         for _ in range(_GROUPS):
@@ -91,6 +92,13 @@ def _by_importance(target: Target, proposal: Proposal) -> Integral | None:
                 "components": proposal.components - 1,
             }
             return Integral(marginal, z, weights[: len(z)], "importance sampling", diagnostics)
+        if mends and weights.max() * len(weights) > 50:
+            cloud = importance.Cloud(
+                row, np.concatenate(kept)[None], weights[None, : len(kept) * count]
+            )
+            proposal, mends = importance.mend(target, proposal, cloud, 6), mends - 1
+            if mends > 2:
+                continue
         # Larger Sobol sets gain more than more of them would, so start afresh.
         growth = max(2.0, 1.3 * (marginal.mcse / TARGET_ERROR) ** 1.8)
         if count * _GROUPS >= _MOST_POINTS or count * _GROUPS * growth > 4 * _MOST_POINTS:
@@ -116,7 +124,7 @@ def by_nuts(target: Target, row: int, z: Array, weights: Array, wanted: float) -
         t.append(target.focus(chains.z))
         if len(kept) * chains.z.size < _KEPT_NUMBERS:
             kept.append(chains.z)
-        exhausted = gradients * cost > 2e10
+        exhausted = gradients * cost > 1e10
         if len(t) < check and not exhausted:
             continue
         check = int(np.ceil(1.5 * check))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from scipy.special import gammaincinv, gammaln, logsumexp, ndtr, ndtri, stdtrit
@@ -81,8 +82,8 @@ class Proposal:
         factors = lower - (lower @ mirror[..., None]) * mirror[..., None, :]
         return cls(weights / weights.sum(axis=1, keepdims=True), means, factors)
 
-    def __getitem__(self, rows: Array | slice) -> "Proposal":
-        return Proposal(self.weights[rows], self.means[rows], self.factors[rows])
+    def __getitem__(self, index: Any) -> "Proposal":
+        return Proposal(self.weights[index], self.means[index], self.factors[index])
 
     @property
     def components(self) -> int:
@@ -115,6 +116,14 @@ class Proposal:
             z = np.where((points.choice >= edges[:, k - 1, None])[..., None], moved, z)
         return z, logsumexp(self.log_parts(z), axis=0)
 
+    def joined(self, other: "Proposal", share: float) -> "Proposal":
+        """The mixture that gives ``share`` of the mass to another proposal."""
+        return Proposal(
+            np.concatenate([(1 - share) * self.weights, share * other.weights], axis=1),
+            np.concatenate([self.means, other.means], axis=1),
+            np.concatenate([self.factors, other.factors], axis=1),
+        )
+
     def defended(self) -> "Proposal":
         """With a tenth of the mass in a much wider copy, so that no tail goes unvisited."""
         mean = np.einsum("bk,bki->bi", self.weights, self.means)
@@ -122,11 +131,7 @@ class Proposal:
         scales = self.factors @ self.factors.mT + offsets[..., None] * offsets[..., None, :]
         size = mean.shape[-1]
         wide = cholesky(np.einsum("bk,bkij->bij", self.weights, scales)) * (1 + 3 / np.sqrt(size))
-        return Proposal(
-            np.concatenate([0.92 * self.weights, np.full((len(mean), 1), 0.08)], axis=1),
-            np.concatenate([self.means, mean[:, None]], axis=1),
-            np.concatenate([self.factors, wide[:, None]], axis=1),
-        )
+        return self.joined(Proposal(np.ones((len(mean), 1)), mean[:, None], wide[:, None]), 0.08)
 
 
 def refit(old: Proposal, z: Array, weights: Array, components: int, normal: Array) -> Proposal:

@@ -12,7 +12,13 @@ from jax.tree_util import Partial, register_static
 
 from bayesconf._types import Function, Tensor
 from bayesconf.bridge import distributions
-from bayesconf.bridge.families import FAMILIES, Family, Parameters, log_odds
+from bayesconf.bridge.families import (
+    FAMILIES,
+    Family,
+    Parameters,
+    log_odds,
+    negative_binomial_diagonal,
+)
 from bayesconf.bridge.graphs import sources
 from bayesconf.bridge.quadrature import LOCATION_SCALE, Rule, flatten_guide, guide_for
 from bayesconf.bridge.terms import Term, log_density
@@ -146,6 +152,11 @@ def _term_expectation(term: Term) -> Expectation:
     cross = Partial(_through, parameters, Partial(_by_quadrature, plan, *functions))
     varied = any(np.any(np.array(value.type.shape) != 1) for value in values)
     cost = rule.size * (count if varied else 1)
+    if name == "NegBinomial":
+        size, p = distributions.arguments(rv)
+        closed = Partial(_closed_form, _Plan(count, Family(negative_binomial_diagonal)))
+        diagonal = Partial(_through, translate(term.theta, [size, log_odds(p)]), closed)
+        return Expectation(cross, diagonal, cost, cost // 8)
     if name not in LOCATION_SCALE or name == "TruncatedNormal":
         return Expectation(cross, cross, cost, cost)
     diagonal = Partial(_through, parameters, Partial(_standardised, plan, *functions))

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytensor.tensor as pt
 from jax.scipy.special import i0e, i1e
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Variable, equal_computations
 
 from bayesconf._types import Tensor
 from bayesconf.bridge.graphs import op_name
@@ -33,6 +33,11 @@ def log_odds(p: Variable) -> Variable:
         return p.owner.inputs[0]
     if op_name(p) == "DimShuffle":
         return p.owner.op(log_odds(p.owner.inputs[0]))
+    if op_name(p) == "TrueDiv" and op_name(p.owner.inputs[1]) == "Add":
+        part, terms = p.owner.inputs[0], p.owner.inputs[1].owner.inputs
+        others = [term for term in terms if not equal_computations([term], [part])]
+        if len(terms) == 2 and len(others) == 1:
+            return pt.log(part) - pt.log(others[0])
     return pt.log(p) - pt.log(1 - p)
 
 
@@ -116,6 +121,30 @@ FAMILIES: dict[str, Family] = {
     "Dirichlet": Family(_dirichlet),
     "MvNormal": Family(_multivariate_normal),
 }
+
+_STEPS = np.linspace(-3.2, 3.6, 28)
+
+
+def negative_binomial_diagonal(a: Parameters, b: Parameters) -> Tensor:
+    """A K that is right for the information alone, from the size and the log odds.
+
+    The size's information is Fisher's series, summed under an integral sign. It has no
+    cancellation, so it stays accurate all the way to the Poisson limit.
+    """
+    size, share = b[0], sigmoid(-b[1])
+    steps = jnp.reshape(_STEPS, (-1,) + (1,) * max(jnp.ndim(size), jnp.ndim(share)))
+    # Nodes for the weight exp(-s), spread down to s of the order of the size when that is small.
+    slowing = 1 + jnp.log1p(1 / size) / 6
+    s = jnp.exp(slowing * (steps - jnp.exp(-steps) - 3.6) + 3.6)
+    weights = s * jnp.exp(-s) * slowing * (1 + jnp.exp(-steps)) * (_STEPS[1] - _STEPS[0])
+    u = -jnp.expm1(-s / size)
+    v = share * u
+    series = v * v * (1 / 2 + v * (1 / 3 + v * (1 / 4 + v / 5)))
+    excess = jnp.where(v < 1e-3, series, -log(sigmoid(b[1]) + share * jnp.exp(-s / size)) - v)
+    of_size = (excess * (weights / u)).sum(0) / size
+    log_ratio = jnp.log(a[0] / size) - _finite(a[1]) + _finite(b[1])
+    return -0.5 * (size * share * jnp.square(log_ratio) + of_size * jnp.square(a[0] - size))
+
 
 #: The parameters of each family that set its mean or location, and not its spread or shape.
 LOCATIONS: dict[str, tuple[int, ...]] = {

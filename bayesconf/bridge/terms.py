@@ -13,11 +13,12 @@ from pytensor.graph.traversal import ancestors
 from bayesconf._types import Array
 from bayesconf.bridge import distributions, walls
 from bayesconf.bridge.graphs import evaluate, op_name, sources
+from bayesconf.bridge.stable import stabilised
 from bayesconf.errors import InputError, UnsupportedModelError
 
 
 def log_density(rv: Variable, value: Variable) -> Variable:
-    return conditional_logp({rv: value}, warn_rvs=False)[value]
+    return conditional_logp({stabilised(rv): value}, warn_rvs=False)[value]
 
 
 @dataclass

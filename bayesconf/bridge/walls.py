@@ -24,6 +24,8 @@ def slacks(log_density: Variable, inputs: list[Variable]) -> list[Variable]:
             return _holds(condition, False) + slacks(if_false, inputs)
         if _is_minus_infinity(if_false, inputs):
             return _holds(condition, True) + slacks(if_true, inputs)
+    if name == "Alloc":
+        return slacks(operands[0], inputs)
     if name in _PASSING:
         return [slack for operand in operands for slack in slacks(operand, inputs)]
     return []

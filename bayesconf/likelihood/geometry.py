@@ -194,7 +194,7 @@ def survey(model: Model, data: Data, origin: Array) -> Geometry:
     if second.merit[0] > found.merit[0] + 1e-6:
         final = _centre(model, centred, second[:1], data, points[0])
     modes = final.coordinates(centred.unconstrained(_distinct(second, centred, final)))
-    return Geometry(final, modes, redundancy, has_pole)
+    return Geometry(final, modes, redundancy, has_pole and not model.is_discrete)
 
 
 def _distinct(found: Optimum, frame: Frame, ruler: Frame) -> Array:

@@ -186,7 +186,8 @@ class _Search:
         self.length[rows] *= np.where(usable, 0.3, 0.15)
         self.boost[rows] = 1.0
         length, started = self.length[rows], np.isfinite(self.best.value[rows])
-        in_noise = started & (self.gain[rows] < _NOISE) & (length < 1e-3)
+        noise = _NOISE + 1e-10 * np.abs(self.best.value[rows])
+        in_noise = started & (self.gain[rows] < noise) & (length < 1e-3)
         self._finish(rows[in_noise], self.is_long[rows[in_noise]])
         return np.asarray(rows[started & ~in_noise & (length > 1e-13)])
 
@@ -204,12 +205,13 @@ class _Search:
         limit = np.where(np.isinf(self.longest_step), 10 * size, self.longest_step)
         step *= np.minimum(boost, 1 / (np.abs(step) / limit).max(axis=1))[:, None]
         gain = np.abs(dot(gradient, step))
+        rounding = 1e-15 * np.abs(self.best.value[rows])
         is_long = (np.abs(step) / size).max(axis=1) > 1e-3
-        creeping = np.where(gain < _CREEPING, self.creeping[rows] + 1, 0)
+        creeping = np.where(gain < _CREEPING + rounding, self.creeping[rows] + 1, 0)
         self.step[rows], self.gain[rows], self.length[rows] = step, gain, 1.0
         self.is_long[rows], self.creeping[rows] = is_long, creeping
 
-        settled = concave & ~is_long & (gain < self.tolerance)
+        settled = concave & ~is_long & (gain < self.tolerance + rounding)
         escaping = ~settled & (creeping >= np.where(concave, 3, 40))
         # The last step is taken on trust. At an edge the gains form a geometric series whose
         # sum, for an exponential approach, is the gain itself.

@@ -50,14 +50,14 @@ def _root(profile: Profile, found: Optimum) -> Array:
 def _march(profile: Profile, side: int) -> list[tuple[Array, Optimum]]:
     """Step away from the estimate, about one unit of the signed root at a time."""
     problem, row = profile.problem, np.zeros(1, dtype=int)
-    focus = problem.focus
+    focus, is_linear = problem.focus, problem.focus.scale.is_linear
     end = profile.reach[(side + 1) // 2][0]
     # Along a plane the profile can rise again only towards another mode; a curved focus, such
     # as a ratio, can come round to the same fits from the other side.
     last_mode = (side * focus.line(problem.geometry.modes)).max() if focus.plane else np.inf
     t, z, root = profile.centre[0], profile.fit.z[0], 0.0
     slope = np.zeros_like(z)
-    stride = profile.spread[0] if focus.scale.is_linear else min(profile.spread[0], 1.0)
+    stride = profile.spread[0] if is_linear else min(profile.spread[0], 1.0)
     smallest, failures = 1e-7 * stride, 0
     nodes: list[tuple[Array, Optimum]] = []
     while side * (end - t) > 0 and len(nodes) < 120:
@@ -79,9 +79,13 @@ def _march(profile: Profile, side: int) -> list[tuple[Array, Optimum]]:
         nodes.append((target, found))
         slope = (found.z[0] - z) / (target[0] - t)
         t, z, root = target[0], found.z[0], _root(profile, found)[0]
-        if root > _FAR and side * t >= last_mode:
+        if (root > _FAR and side * t >= last_mode) or root > (1e7 if is_linear else 1e3):
+            break
+        # On a logarithmic scale, a profile that has kept still over many orders has its limit.
+        if not is_linear and root > 0.05 and rise < 1e-7 and stride > 2:
             break
         stride *= 4 if root > _FAR else np.clip(1 / max(rise, 1e-9), 0.5, 3 if rise > 0.02 else 6)
+        stride = stride if is_linear else min(stride, 4.0)
     return nodes
 
 
