@@ -1,1 +1,1 @@
-"""Coverage studies."""
+"""Coverage studies: designs, blocks of replicates, workers and checkpoints."""

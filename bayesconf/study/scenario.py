@@ -1,179 +1,238 @@
-"""One truth of a coverage study: its replicates, and every procedure's verdict on them."""
+"""One scenario of a study, made ready: its problem, its settled procedures and its blocks."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import threading
+import uuid
+from collections import OrderedDict
+from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import ndtri
 
 from bayesconf._types import Array, Data
 from bayesconf.errors import InputError, NotApplicableError
-from bayesconf.likelihood import kernels
 from bayesconf.likelihood.model import Model
 from bayesconf.likelihood.problem import Problem
 from bayesconf.likelihood.sample import Fitted, Procedure, Sample
-from bayesconf.results.roots import solve_outwards
 from bayesconf.results.status import Status, is_answer
+from bayesconf.study.design import Setting
+from bayesconf.study.replicates import Replicates
+from bayesconf.study.verdicts import Questions, Verdicts, judge, reseeded, score_at, steady
 
-_PILOT = 128
+_TRIAL = 8
+_MOST_COPIES = 15
 
 
 @dataclass(frozen=True)
-class Verdicts:
-    """Arrays with shape (procedures, replicates), and (..., levels) for the interval ends."""
+class Job:
+    """All that a process needs in order to work on one scenario."""
 
-    score: Array
-    status: Array
-    estimate: Array
-    lower: Array
-    upper: Array
+    setting: Setting
+    index: int
+    procedures: tuple[Procedure, ...]
+    questions: Questions
+    seed: int
+    is_exact: bool
+    batch_size: int | None
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def replicates(self) -> Replicates:
+        model = self.setting.snapshot.open().fitted
+        return Replicates(model, self.setting.source(), self.seed, self.index, self.is_exact)
 
 
-def focus_at(model: Model, theta: Sequence[Array]) -> float:
-    """The focus at a point that may lie on a bound."""
-    return float(kernels.apply(model.focus, tuple(x[None] for x in theta))[0])
+@dataclass(frozen=True)
+class Row:
+    """How a procedure was settled for a scenario."""
+
+    #: None if it was refused.
+    procedure: Procedure | None
+    method: str
+    note: str
+    #: Its scores on a few pilot data sets, by which a checkpoint knows it again.
+    trial: list[float]
+    #: How many further fits, with other seeds, are averaged for each data set.
+    copies: int = 0
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What the coordinating process needs to know about a scenario."""
+
+    psi: float
+    #: The range of the focus.
+    lower: float
+    upper: float
+    #: Per procedure.
+    methods: list[str]
+    notes: list[str]
+    width_limits: list[int]
+    trials: list[list[float]]
+    #: How many units there are to fit, and how many of them make a block.
+    units: int
+    block: int
+    #: The unit of each replicate, where equal data sets were merged.
+    owners: Array | None
+    #: The probability of each unit, in an exact study.
+    probability: Array | None
 
 
 class Scenario:
-    """Replicate i is the same whatever the procedures, the batches or the total count.
+    """The same in every process, because it is settled on a pilot that the seed decides."""
 
-    Data come in streams of a fixed length, each seeded by (seed, scenario, stream).
-    """
+    def __init__(self, job: Job) -> None:
+        self._job, self._model = job, job.setting.snapshot.open().fitted
+        self._source = job.setting.source()
+        self._replicates = Replicates(self._model, self._source, job.seed, job.index, job.is_exact)
+        if job.is_exact:
+            self._replicates.outcomes  # noqa: B018 - raises before anything is fitted
+        pilot = self._replicates.pilot
+        truth = self._source.theta or _pseudo_truth(self._model, pilot.data)
+        self._problem = Problem.from_truth(self._model, truth, pilot.data)
+        _look_for_modes(self._problem, pilot.data, pilot.psi)
+        sample = Sample(self._problem, pilot.data, pilot.seeds, is_study=True)
+        self._rows = [self._settle(p, sample, pilot.psi, truth) for p in job.procedures]
 
-    def __init__(
-        self,
-        model: Model,
-        truth: Sequence[Array],
-        procedures: Sequence[Procedure],
-        levels: Sequence[float],
-        seed: int,
-        index: int,
-    ) -> None:
-        self.model, self.truth, self.levels = model, truth, levels
-        self._seed, self._index = seed, index
-        self.stream_length = int(np.clip(2**20 // model.size, 1, 250))
-        self.psi = focus_at(model, truth)
-        if np.isnan(self.psi):
-            raise InputError(f"The focus {model.focus_name!r} is undefined at this truth.")
-        count = int(np.clip(2**24 // (model.size * model.space.size**2), 4, _PILOT))
-        data, seeds = self._draw(0, count)
-        self.problem = Problem.from_truth(model, truth, data)
-        self._look_for_modes(data)
-        pilot = Sample(self.problem, data, seeds, is_study=True)
-        self.procedures: list[Procedure | NotApplicableError] = []
-        self.methods, self.notes = [], []
-        for procedure in procedures:
-            try:
-                settled = procedure.for_study(pilot, truth)
-                fitted = settled.fit(pilot.subset(pilot.rows[:8]))
-            except NotApplicableError as error:
-                self.procedures.append(error)
-                self.methods.append("refused")
-                self.notes.append(str(error))
-            else:
-                self.procedures.append(settled)
-                self.methods.append(fitted.method or settled.name)
-                self.notes.append(" ".join(fitted.warnings))
-
-    @property
-    def edge(self) -> int:
-        """-1 or 1 if the true focus is on the lower or the upper end of its range, else 0."""
-        scale = self.problem.complete.focus.scale
-        return int(self.psi >= scale.upper) - int(self.psi <= scale.lower)
-
-    @property
-    def batch(self) -> int:
-        """How many replicates are fitted together: a whole number of streams."""
-        size = self.model.space.size
-        wanted = [p.batch for p in self.procedures if isinstance(p, Procedure)]
-        most = min([2**22 // (self.model.size + 8 * size**2), *wanted])
-        return max(1, most // self.stream_length) * self.stream_length
-
-    def _draw(self, stream: int, count: int) -> tuple[Data, Array]:
-        rng = np.random.default_rng([self._seed, self._index, stream])
-        data = self.model.simulate(self.truth, count, rng)
-        return data, rng.integers(2**63, size=count)
-
-    def replicates(self, start: int, stop: int) -> Sample:
-        length = self.stream_length
-        streams = [self._draw(1 + s, length) for s in range(start // length, -(-stop // length))]
-        wanted = slice(start % length, start % length + stop - start)
-        data = tuple(np.concatenate(x)[wanted] for x in zip(*(d for d, _ in streams), strict=True))
-        seeds = np.concatenate([seeds for _, seeds in streams])[wanted]
-        return Sample(self.problem, data, seeds, is_study=True)
-
-    def _look_for_modes(self, data: Data) -> None:
-        """Try every start on the pilot; if one ever beats the first, use them all throughout."""
-        problem = self.problem
-        rows = np.arange(len(data[0]))
-        home = np.broadcast_to(problem.home, (len(rows), problem.frame.size))
-        targets: list[Array | None] = [None]
+    def _settle(
+        self, procedure: Procedure, pilot: Sample, psi: Array, truth: tuple[Array, ...]
+    ) -> Row:
         try:
-            line = problem.focus.scale.to_line(np.full(len(rows), self.psi))
-            targets += [line] if np.isfinite(line).all() else []
-        except NotApplicableError:
-            return
-        for target in targets:
-            if problem.is_rugged:
-                break
-            first = problem.maximize(data, rows, home, target)
-            wide = problem.maximize_widely(data, rows, problem.spares, target)
-            both = is_answer(first.status) & is_answer(wide.status)
-            problem.is_rugged = bool((both & (wide.value > first.value + 1e-4)).any())
+            settled = procedure.for_study(pilot, truth)
+            trial, fitted = _first_fit(settled, pilot)
+            scores = score_at(fitted, trial, psi[: len(trial)])
+        except NotApplicableError as error:
+            return Row(None, "refused", str(error), [])
+        notes, copies = [*fitted.warnings, self._source.note], 0
+        # A data set that stands for many replicates does not average out its own simulation error.
+        variety = self._replicates.variety
+        if variety < 1 or self._job.is_exact:
+            again = judge(settled, reseeded(trial, 1), psi[trial.rows], Questions(), trial.rows < 0)
+            if (np.abs(np.clip(again["score"], -9, 9) - np.clip(scores, -9, 9)) > 1e-6).any():
+                copies = int(np.clip(4 / variety - 4, 0, _MOST_COPIES))
+                notes.append(
+                    "Equal data sets share one answer, whose own simulation error is not in mcse."
+                )
+        method, note = fitted.method or settled.name, " ".join(filter(None, notes))
+        return Row(settled, method, note, scores.tolist(), copies)
 
-    def judge(self, sample: Sample) -> Verdicts:
-        shape = (len(self.procedures), len(sample))
-        found = Verdicts(
-            np.full(shape, np.nan),
-            np.full(shape, Status.UNDEFINED, dtype=np.int8),
-            np.full(shape, np.nan),
-            np.full((*shape, len(self.levels)), np.nan),
-            np.full((*shape, len(self.levels)), np.nan),
+    def _block(self) -> int:
+        if self._job.batch_size is not None:
+            return self._job.batch_size
+        model, length = self._model, self._replicates.stream_length
+        wanted = [row.procedure.batch // (1 + row.copies) for row in self._rows if row.procedure]
+        most = max(1, min([2**22 // (model.size + 8 * model.space.size**2), *wanted]))
+        return most // length * length or most
+
+    def outline(self, count: int) -> Outline:
+        replicates, owners, probability, units = self._replicates, None, None, count
+        if replicates.is_exact:
+            probability = replicates.outcomes[1]
+            units = count = len(probability)
+        elif replicates.are_merged:
+            owners = replicates.distinct(count)[1]
+            units = int(owners.max()) + 1
+        scale = self._problem.complete.focus.scale
+        limits = [row.procedure.width_limit if row.procedure else None for row in self._rows]
+        return Outline(
+            psi=self._source.psi,
+            lower=scale.lower,
+            upper=scale.upper,
+            methods=[row.method for row in self._rows],
+            notes=[row.note for row in self._rows],
+            width_limits=[count if limit is None else min(limit, count) for limit in limits],
+            trials=[row.trial for row in self._rows],
+            units=units,
+            block=self._block(),
+            owners=owners,
+            probability=probability,
         )
-        psi = np.full(len(sample), self.psi)
-        fits = []
-        for i, procedure in enumerate(self.procedures):
-            if isinstance(procedure, NotApplicableError):
+
+    def fit(self, count: int, start: int, stop: int) -> Verdicts:
+        """The verdicts on some units, with shape (units, procedures, ...), and their truths."""
+        batch, questions = self._replicates.units(count, start, stop), self._job.questions
+        sample = Sample(self._problem, batch.data, batch.seeds, is_study=True)
+        each = []
+        for row in self._rows:
+            if row.procedure is None:
+                each.append(questions.blank(len(sample)))
                 continue
-            try:
-                fitted = procedure.fit(sample)
-            except NotApplicableError:
+            limit = row.procedure.width_limit
+            with_ends = np.arange(start, stop) < (stop if limit is None else limit)
+            each.append(judge(row.procedure, sample, batch.psi, questions, with_ends))
+            if row.copies:
+                again, psi = reseeded(sample, row.copies), np.repeat(batch.psi, row.copies)
+                asked = Questions(nulls=questions.nulls)
+                steady(each[-1], judge(row.procedure, again, psi, asked, again.rows < 0))
+        found = {name: np.stack([one[name] for one in each], axis=1) for name in each[0]}
+        return found | ({"drawn_truth": batch.psi} if np.isnan(self._source.psi) else {})
+
+
+def _first_fit(procedure: Procedure, pilot: Sample) -> tuple[Sample, Fitted]:
+    """Fit a few pilot data sets. The procedure is refused only if it refuses each of them."""
+    rows = pilot.rows[:_TRIAL]
+    attempts = [rows[: max(procedure.batch, 1)], *rows[:, None]]
+    while True:
+        trial = pilot.subset(attempts.pop(0))
+        try:
+            fitted = procedure.fit(trial)
+        except NotApplicableError:
+            if attempts:
                 continue
-            score = np.asarray(fitted.score(psi, sample.rows), dtype=float)
-            status = np.asarray(Status.OK if fitted.status is None else fitted.status)
-            if fitted.status_at is not None:
-                status = fitted.status_at(psi, sample.rows)
-            found.status[i] = np.where(
-                is_answer(status) & np.isnan(score), Status.NOT_CONVERGED, status
+            raise
+        if not isinstance(fitted, Fitted):
+            raise InputError(
+                f"fit() of the method {procedure.name!r} returned {type(fitted).__name__}. It "
+                "must return bayesconf.methods.Fitted(score)."
             )
-            found.score[i] = np.where(is_answer(found.status[i]), score, np.nan)
-            found.estimate[i] = np.nan if fitted.estimate is None else fitted.estimate
-            fits.append((i, fitted))
-        for i, fitted in fits if self.levels else ():
-            rows = np.flatnonzero(is_answer(found.status[i]))
-            ends = _interval_ends(fitted, sample, rows, self.levels)
-            found.lower[i, rows], found.upper[i, rows] = np.split(ends, 2, axis=1)
-        return found
+        return trial, fitted
 
 
-def _interval_ends(fitted: Fitted, sample: Sample, rows: Array, levels: Sequence[float]) -> Array:
-    """The lower ends at each level, then the upper ones, of the piece around the estimate."""
-    tails = ndtri((1 - np.array(levels)) / 2)
-    scores = np.tile(np.concatenate([tails, -tails]), (len(rows), 1))
-    if fitted.quantile is not None:
-        return fitted.quantile(scores, rows)
-    scale = sample.problem.focus.scale
-    each = np.repeat(rows, scores.shape[1])
-    centre, spread = (guide[each] for guide in fitted.guides(sample))
-    reach = scale.reach(centre, spread)
-    spread = spread if scale.is_linear else np.minimum(spread, 2.0)
-    line = solve_outwards(
-        lambda t, rows: fitted.score(scale.from_line(t), rows),
-        each,
-        scores.ravel(),
-        centre,
-        spread,
-        reach,
-        tolerance=1e-5,
-    )
-    return np.asarray(scale.from_line(line)).reshape(scores.shape)
+def _pseudo_truth(model: Model, pilot: Data) -> tuple[Array, ...]:
+    """The typical estimate under a generator, which stands in for the truth as a start."""
+    problem = Problem.from_truth(model, model.space.constrain(model.initial), pilot)
+    fit = Sample(problem, pilot, np.zeros(len(pilot[0]), dtype=int), is_study=True).fits.fit
+    usable = fit.status == Status.OK if (fit.status == Status.OK).any() else is_answer(fit.status)
+    if not usable.any():
+        raise InputError(
+            "The model could not be fitted to any trial data set from the generator. Check that "
+            "the generator's data lie within the support of the model's distribution."
+        )
+    return tuple(problem.frame.theta(np.median(fit.z[usable], axis=0), np))
+
+
+def _look_for_modes(problem: Problem, data: Data, psi: Array) -> None:
+    """Try every start on the pilot; if one ever beats the first, use them all throughout."""
+    rows = np.arange(len(psi))
+    home = np.broadcast_to(problem.home, (len(rows), problem.frame.size))
+    targets: list[Array | None] = [None]
+    try:
+        line = problem.focus.scale.to_line(psi)
+        targets += [line] if np.isfinite(line).all() else []
+    except NotApplicableError:
+        return
+    for target in targets:
+        if problem.is_rugged:
+            break
+        first = problem.maximize(data, rows, home, target)
+        wide = problem.maximize_widely(data, rows, problem.spares, target)
+        both = is_answer(first.status) & is_answer(wide.status)
+        problem.is_rugged = bool((both & (wide.value > first.value + 1e-4)).any())
+
+
+class Workbench:
+    """The scenarios that a process has made ready, so that it prepares each only once."""
+
+    def __init__(self, most: int = 8) -> None:
+        self._ready: OrderedDict[str, Scenario] = OrderedDict()
+        self._most = most
+        # PyTensor's settings are global, so the threads of a Dask worker take turns.
+        self._lock = threading.Lock()
+
+    def work(self, job: Job, count: int, block: tuple[int, int] | None) -> Outline | Verdicts:
+        """Outline the scenario for ``count`` replicates, or fit one block of it."""
+        with self._lock:
+            if job.token not in self._ready:
+                self._ready[job.token] = Scenario(job)
+            self._ready.move_to_end(job.token)
+            scenario = self._ready[job.token]
+            if len(self._ready) > self._most:
+                self._ready.popitem(last=False)
+            return scenario.outline(count) if block is None else scenario.fit(count, *block)

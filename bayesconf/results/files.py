@@ -1,0 +1,27 @@
+"""Write files so that an interruption never leaves half of one."""
+
+import os
+import uuid
+from pathlib import Path
+
+from bayesconf.errors import BayesconfError
+
+#: The ending of a file that is still being written.
+UNFINISHED = ".unfinished"
+
+
+class StorageError(BayesconfError, OSError):
+    """A file could not be written or read."""
+
+
+def write_atomically(path: Path, content: bytes | memoryview) -> None:
+    """Give ``path`` all of the content, or leave it as it was."""
+    draft = path.with_name(f".{uuid.uuid4().hex}{UNFINISHED}")
+    try:
+        with draft.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,129 @@
+"""The data sets of one scenario, and which of them need fitting."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesconf._types import Array, Data
+from bayesconf.errors import InputError
+from bayesconf.likelihood import kernels
+from bayesconf.likelihood.model import Model
+from bayesconf.study.enumeration import as_keys, enumerate_outcomes, flatten, unflatten
+from bayesconf.study.sources import Source
+
+_PILOT = 128
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Data sets, each with its true focus and a seed for whatever a procedure draws."""
+
+    data: Data
+    psi: Array
+    seeds: Array
+
+    def __getitem__(self, rows: slice | Array) -> "Batch":
+        return Batch(kernels.take(self.data, rows), self.psi[rows], self.seeds[rows])
+
+
+class Replicates:
+    """Replicate i is the same whatever the procedures, the blocks, the workers or the count.
+
+    Data come in streams of a fixed length, each seeded by (seed, scenario, stream). What gets
+    fitted is a list of *units*: the replicates themselves; or, where they often repeat, the
+    distinct ones in order of first appearance; or, in an exact study, the possible data sets.
+    """
+
+    def __init__(self, model: Model, source: Source, seed: int, index: int, is_exact: bool) -> None:
+        self._model, self._source, self._seed, self._index = model, source, seed, index
+        self.is_exact = is_exact
+        self.stream_length = int(np.clip(2**20 // model.size, 1, 250))
+        self._distinct: tuple[int, Batch, Array] | None = None
+
+    def _draw(self, stream: int, count: int) -> Batch:
+        rng = np.random.default_rng([self._seed, self._index, stream])
+        data, psi = self._source.draw(count, rng)
+        if self._model.is_discrete:
+            return self._seeded_by_data(data, psi)
+        return Batch(data, psi, rng.integers(2**63, size=count))
+
+    def _seeded_by_data(self, data: Data, psi: Array) -> Batch:
+        """Equal data sets get equal seeds, so that it does not matter which of them is fitted."""
+        key = self._seed.to_bytes(8, "little")
+        digests = b"".join(
+            hashlib.blake2b(row.tobytes(), digest_size=8, key=key).digest()
+            for row in flatten(data).astype("<i8")
+        )
+        return Batch(data, psi, (np.frombuffer(digests, "<u8") >> 1).astype(np.int64))
+
+    @cached_property
+    def pilot(self) -> Batch:
+        """Data sets for settling procedures, apart from those that judge them."""
+        model = self._model
+        return self._draw(0, int(np.clip(2**24 // (model.size * model.space.size**2), 4, _PILOT)))
+
+    @cached_property
+    def variety(self) -> float:
+        """The share of the pilot's data sets that are distinct, if equal ones can be merged."""
+        if not self._model.is_discrete or np.isnan(self._source.psi):
+            return 1.0
+        return len(np.unique(as_keys(flatten(self.pilot.data)))) / len(self.pilot.psi)
+
+    @property
+    def are_merged(self) -> bool:
+        return not self.is_exact and self.variety < 1
+
+    @cached_property
+    def outcomes(self) -> tuple[Batch, Array]:
+        """The possible data sets, and their probabilities."""
+        if not self._model.is_discrete:
+            raise InputError(
+                "exact=True lists the possible data sets, so every observed variable must be "
+                "discrete. Use exact=False."
+            )
+        self._source.log_probability(self.pilot.data)
+        draws = self.simulated(0, 4 * self.stream_length).data
+        data, mass = enumerate_outcomes(draws, self._source.log_probability)
+        return self._seeded_by_data(data, np.full(len(mass), self._source.psi)), mass
+
+    def simulated(self, start: int, stop: int) -> Batch:
+        length = self.stream_length
+        streams = [self._draw(1 + s, length) for s in range(start // length, -(-stop // length))]
+        return Batch(
+            tuple(np.concatenate(x) for x in zip(*(s.data for s in streams), strict=True)),
+            np.concatenate([s.psi for s in streams]),
+            np.concatenate([s.seeds for s in streams]),
+        )[start % length : start % length + stop - start]
+
+    def distinct(self, count: int) -> tuple[Batch, Array]:
+        """The distinct data sets among the first ``count``, and the place of each replicate."""
+        if self._distinct is None or self._distinct[0] != count:
+            places: dict[bytes, int] = {}
+            owners = np.empty(count, dtype=np.int32)
+            for start in range(0, count, self.stream_length):
+                stop = min(start + self.stream_length, count)
+                keys = as_keys(flatten(self.simulated(start, stop).data).astype(np.int64)).tolist()
+                owners[start:stop] = [places.setdefault(key, len(places)) for key in keys]
+            rows = np.frombuffer(b"".join(places), np.int64).reshape(len(places), -1)
+            data, psi = unflatten(rows, self.pilot.data), np.full(len(rows), self._source.psi)
+            self._distinct = count, self._seeded_by_data(data, psi), owners
+        return self._distinct[1:]
+
+    def units(self, count: int, start: int, stop: int) -> Batch:
+        """Some of the units behind ``count`` replicates."""
+        if self.is_exact:
+            return self.outcomes[0][start:stop]
+        if self.are_merged:
+            return self.distinct(count)[0][start:stop]
+        return self.simulated(start, stop)
+
+    def one(self, replicate: int) -> Batch:
+        """One replicate, by its number in the study's arrays."""
+        if not self.is_exact:
+            return self.simulated(replicate, replicate + 1)
+        batch, mass = self.outcomes
+        if replicate >= len(mass):
+            raise InputError(f"replicate is {replicate}, but the last one is {len(mass) - 1}.")
+        return batch[replicate : replicate + 1]
