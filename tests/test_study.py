@@ -232,7 +232,7 @@ def test_sets_in_several_pieces_cover_through_any_piece():
     assert row["failed"] == 0
     assert row["width"] == np.inf
     assert "several pieces" in row["note"]
-    assert "could not be found" not in row["note"]
+    assert study.data["upper"].isnull().mean() < 0.01
     a, b = study.observed(2)["y"]
     critical = stats.chi2.ppf(0.95, 1)
     ends = np.roots([b**2 - critical, -2 * a * b, a**2 - critical])

@@ -248,7 +248,7 @@ class Design:
                 f"The design's {unused[0]!r} is neither an argument of a function given as model=, "
                 f"truth= or generator=, nor one of the parameters {list_names(names, most=12)}."
             )
-        own = {name: x for name, x in row.items() if name in names and name not in taken}
+        own = {name: x for name, x in row.items() if name in names}
         if isinstance(truth, str):
             if own:
                 raise InputError(
@@ -256,9 +256,12 @@ class Design:
                     "the other parameters SciPy distributions in truth={name: distribution}."
                 )
             return truth
+        # A truth function has the last word on the factors that it takes.
         own = {
-            name: x for name, x in row.items() if name in names and name not in (truth or {})
-        } | own
+            n: x
+            for n, x in own.items()
+            if n not in _taken(self.truth, row) or n not in (truth or ())
+        }
         if truth is None and self.generator is None and set(own) != set(names):
             truth = self.estimate(models.fitted)
         return dict(truth or {}) | own
