@@ -55,7 +55,7 @@ def confidence(
         Whether long work shows its progress.
     """
     chosen = as_method(method)
-    sample = observed_sample(read_model(model, focus, random, potentials), random_seed)
+    sample = observed_sample(read_model(model, focus, random, potentials), random_seed, progressbar)
     return frequentist.analyse(chosen, sample)
 
 
@@ -76,7 +76,8 @@ def posterior(
     """
     chosen = as_prior(prior)
     return bayes.analyse(
-        chosen, observed_sample(read_model(model, focus, random, potentials), random_seed)
+        chosen,
+        observed_sample(read_model(model, focus, random, potentials), random_seed, progressbar),
     )
 
 
@@ -97,7 +98,7 @@ def compare(
     arguments are those of `confidence`.
     """
     chosen_priors, chosen_methods = as_procedures(priors, methods)
-    sample = observed_sample(read_model(model, focus, random, potentials), random_seed)
+    sample = observed_sample(read_model(model, focus, random, potentials), random_seed, progressbar)
     outcomes: dict[str, Distribution | NotApplicableError] = {}
     procedures: list[Prior | Method] = [*chosen_priors, *chosen_methods]
     for procedure in procedures:

@@ -64,7 +64,9 @@ def read_model(model: Any, focus: Any, random: Any, potentials: Any) -> GraphMod
     return GraphModel(context_model(model), focus, random, potentials)
 
 
-def observed_sample(model: GraphModel, random_seed: Any) -> Sample:
+def observed_sample(model: GraphModel, random_seed: Any, progressbar: bool = False) -> Sample:
     seeds = np.array([as_seed(random_seed)])
     data = tuple(values[None] for values in model.data)
-    return Sample(Problem.from_data(model), data, seeds, is_study=False)
+    sample = Sample(Problem.from_data(model), data, seeds, is_study=False)
+    sample.shows_progress = progressbar
+    return sample

@@ -59,7 +59,7 @@ def _by_importance(target: Target, proposal: Proposal) -> Integral | None:
     """Add independent randomisations of a Sobol set until their spread is small enough."""
     rng = np.random.default_rng(target.sample.seeds[0])
     size, proposal = target.size, proposal.defended()
-    cost = target.problem.model.size + target.prior.cost + size**2 // 8
+    cost = target.problem.model.cost + target.prior.cost + size**2 // 8
     count = 2 ** int(np.clip(np.log2(2**25 / cost / _GROUPS), 9, 13))
     row = np.zeros(1, dtype=int)
     mends = 6 if size <= 20 else 0
@@ -115,7 +115,7 @@ def by_nuts(target: Target, row: int, z: Array, weights: Array, wanted: float) -
     spread = np.atleast_2d(np.cov(pool.T))
     factor = np.linalg.cholesky(0.9 * spread + np.diag(0.1 * np.diag(spread) + 1e-12))
     sampler = nuts.Sampler(target, row, pool.mean(0), factor, pool[: nuts.CHAINS])
-    cost = target.problem.model.size + 3 * target.prior.cost + target.size**2 // 8 + 500
+    cost = target.problem.model.cost + 3 * target.prior.cost + target.size**2 // 8 + 500
     t, divergences, gradients, check = [], 0, 0, 1
     kept: list[Array] = []
     while True:

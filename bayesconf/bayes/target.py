@@ -35,7 +35,7 @@ class Target:
     def loglik(self, z: Array, rows: Array) -> Array:
         """For points of shape (rows, points, coordinates)."""
         model, data = self.problem.model, kernels.take(self.sample.data, rows)
-        return kernels.values_at_points(model.loglik, self.problem.frame, z, data, cost=model.size)
+        return kernels.values_at_points(model.loglik, self.problem.frame, z, data, cost=model.cost)
 
     def weigh(self, z: Array, log_ratio: Array) -> Array:
         """Log weights, given log(likelihood / proposal). A row that cannot be weighed is NaN."""

@@ -13,6 +13,7 @@ from pytensor.graph.replace import clone_replace
 
 from bayesconf._types import Array, Data, Function
 from bayesconf.bridge import design, distributions, roles
+from bayesconf.bridge.counts import read_counts
 from bayesconf.bridge.expectation import expectation
 from bayesconf.bridge.families import LOCATIONS
 from bayesconf.bridge.focus import resolve_focus
@@ -29,7 +30,7 @@ from bayesconf.errors import (
 )
 from bayesconf.likelihood import kernels
 from bayesconf.likelihood.frame import Frame
-from bayesconf.likelihood.model import Expectation, Model
+from bayesconf.likelihood.model import Counts, Expectation, Model
 from bayesconf.likelihood.problem import list_names
 from bayesconf.likelihood.space import Space
 
@@ -186,6 +187,11 @@ class GraphModel(Model):
                 "has no Fisher information, which r* and the Jeffreys and reference priors need."
             )
         return expectation(self._terms)
+
+    @cached_property
+    def counts(self) -> Counts | None:
+        self._require_design("The distribution of the data is unknown")
+        return read_counts(self._terms)
 
     @cached_property
     def _simulator(self) -> Simulator:

@@ -18,7 +18,7 @@ _SOFTNESS = (0.2, 0.03, 3e-3, 1e-4, 1e-6, 1e-8)
 def loglik(model: Model, frame: Frame, z: Array, data: Data) -> Array:
     """The log-likelihood of one data set (a batch of one) at each row of z."""
     return np.asarray(
-        kernels.values_at_points(model.loglik, frame, z[None], data, cost=model.size)[0]
+        kernels.values_at_points(model.loglik, frame, z[None], data, cost=model.cost)[0]
     )
 
 
@@ -28,8 +28,8 @@ def loglik_derivatives(
     """Value, gradient and Hessian for data set i at ``z[i]``."""
     if softness:
         soft = np.full(len(z), softness)
-        return kernels.derivatives(model.softened, frame, z, data, soft, cost=model.size)
-    return kernels.derivatives(model.loglik, frame, z, data, cost=model.size)
+        return kernels.derivatives(model.softened, frame, z, data, soft, cost=model.cost)
+    return kernels.derivatives(model.loglik, frame, z, data, cost=model.cost)
 
 
 def fit(

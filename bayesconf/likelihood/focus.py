@@ -84,7 +84,10 @@ class Focus:
                 trial = base[rows] + step[rows]
                 t, gradient = self.gradient(trial)
                 miss = target[rows] - t
-                move = gradient * (miss / dot(gradient, gradient))[:, None]
+                # Towards a bound, a Newton step in t overshoots where one in psi does not.
+                toward = np.sign(miss) * -np.expm1(-np.minimum(np.abs(miss), 12))
+                wanted = np.where(miss * self.scale.bend(t) < -0.01, toward, miss)
+                move = gradient * (wanted / dot(gradient, gradient))[:, None]
                 size = (np.abs(move) / (1 + np.abs(trial))).max(axis=1)
                 closer = (np.abs(miss) < gap[rows]) & np.isfinite(size)
                 # The last correction is taken on trust; what remains is its square.

@@ -1,7 +1,7 @@
 """What the engine needs to know about a model; the bridge supplies it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +25,20 @@ class Expectation:
     #: Roughly how many numbers one evaluation of each touches.
     cross_cost: int
     diagonal_cost: int
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Binomial, Poisson and multinomial data, laid end to end as cells."""
+
+    #: ``natural(theta)``: each cell's log odds, or its log mean.
+    natural: Function
+    #: Each cell's number of trials; infinite unless it is binomial.
+    trials: Array
+    #: A label shared by the cells of one multinomial observation; -1 for the rest.
+    groups: Array
+    #: ``cells(data)``, with shape (data sets, cells).
+    cells: Callable[[Data], Array]
 
 
 class Model(ABC):
@@ -60,6 +74,16 @@ class Model(ABC):
     def size(self) -> int:
         """The number of observed values."""
         return sum(values.size for values in self.data)
+
+    @property
+    def cost(self) -> int:
+        """Roughly how many numbers one evaluation of the likelihood touches."""
+        return self.size
+
+    @property
+    def counts(self) -> Counts | None:
+        """The data as independent counts, if they are that."""
+        return None
 
     @property
     @abstractmethod

@@ -1,5 +1,6 @@
 """A batch of data sets, and the interface of the procedures that are fitted to it."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -34,6 +35,9 @@ class Sample:
         Whether these are replicates, for each of which a lower precision will do.
     """
 
+    #: Whether a long analysis shows its progress.
+    shows_progress = False
+
     def __init__(self, problem: Problem, data: Data, seeds: Array, *, is_study: bool) -> None:
         self.problem, self.data, self.seeds, self.is_study = problem, data, seeds, is_study
         self._shared: dict[Any, Any] = {}
@@ -59,6 +63,12 @@ class Sample:
     def subset(self, rows: Array, problem: Problem | None = None) -> "Sample":
         data = kernels.take(self.data, rows)
         return Sample(problem or self.problem, data, self.seeds[rows], is_study=self.is_study)
+
+    def alone(self, row: int) -> "Sample":
+        """One data set as an analysis, which leaves no mark on this sample's problem."""
+        rows = np.array([row])
+        data = kernels.take(self.data, rows)
+        return Sample(copy.copy(self.problem), data, self.seeds[rows], is_study=False)
 
     @cached_property
     def fits(self) -> Profile:

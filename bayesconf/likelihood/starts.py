@@ -12,7 +12,7 @@ from bayesconf.likelihood.model import Model
 def start_count(model: Model) -> int:
     """As many starts as cost about the same as one, and never fewer than three."""
     size = model.space.size
-    return int(np.clip(2**18 // ((model.size + size) * size), 3, 32))
+    return int(np.clip(2**18 // ((model.cost + size) * size), 3, 32))
 
 
 def mutate(frame: Frame, parents: Array, data: Data, rng: np.random.Generator) -> Array:
@@ -54,7 +54,7 @@ def mutate(frame: Frame, parents: Array, data: Data, rng: np.random.Generator) -
 def search(model: Model, frame: Frame, data: Data, rng: np.random.Generator) -> Array:
     """Promising and varied starts in z, from a short evolutionary search."""
     wanted = start_count(model)
-    brood = int(np.clip(2**22 // model.size, 32, 256))
+    brood = int(np.clip(2**22 // model.cost, 32, 256))
     points = np.stack([np.zeros(frame.size), frame.coordinates(np.zeros(frame.space.size))])
     values = loglik(model, frame, points, data)
     for generation in range(24):

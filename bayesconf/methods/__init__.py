@@ -1,13 +1,43 @@
 """Recipes for confidence distributions. A method's name stands for the object with its defaults."""
 
 from bayesconf.likelihood.sample import Fitted, Sample
+from bayesconf.methods.auto import Auto
+from bayesconf.methods.bartlett import Bartlett
 from bayesconf.methods.base import Method
+from bayesconf.methods.bootstrap import Bootstrap
+from bayesconf.methods.conditional import Conditional
+from bayesconf.methods.median import Median
+from bayesconf.methods.pivot import Pivot
 from bayesconf.methods.profile import Profile
 from bayesconf.methods.rstar import RStar
+from bayesconf.methods.simulated import Simulated
 from bayesconf.methods.wald import Wald
 
-__all__ = ["Fitted", "Method", "Profile", "RStar", "Sample", "Wald"]
+__all__ = [
+    "Auto",
+    "Bartlett",
+    "Bootstrap",
+    "Conditional",
+    "Fitted",
+    "Median",
+    "Method",
+    "Pivot",
+    "Profile",
+    "RStar",
+    "Sample",
+    "Simulated",
+    "Wald",
+]
 
-BY_NAME: dict[str, Method] = {
-    method.name: method for method in (RStar(name="auto"), Wald(), Profile(), RStar())
-}
+_DEFAULTS = (
+    Auto(),
+    Wald(),
+    Profile(),
+    RStar(),
+    Simulated(),
+    Conditional(),
+    Bartlett(),
+    Median(),
+    Bootstrap(),
+)
+BY_NAME: dict[str, Method] = {method.name: method for method in _DEFAULTS}

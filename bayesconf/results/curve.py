@@ -140,7 +140,9 @@ class Curve:
         right = np.searchsorted(envelope, target)
         result = np.where(right == 0, -np.inf, np.inf)
         result[target == envelope[0]] = t[0] if not self.has_limits[0] else -np.inf
-        inside = (right > 0) & (right < len(t))
+        # A limit that is only approached, though rounding reaches it, lies at infinity.
+        approached = self.has_limits[1] & (np.abs(target - envelope[-1]) < 1e-12) & (right > 0)
+        inside = (right > 0) & (right < len(t)) & ~approached
         result[inside] = self._solve(target[inside], t[right[inside] - 1], t[right[inside]])
         return np.where(np.isnan(target), np.nan, result)
 

@@ -15,6 +15,7 @@ from bayesconf.errors import InputError, UndefinedError
 from bayesconf.results.checks import as_seed, check_count, check_level
 from bayesconf.results.curve import NEGLIGIBLE, Curve
 from bayesconf.results.draws import labelled, to_tree
+from bayesconf.results.transform import transformed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -210,6 +211,23 @@ class Distribution:
             for end, mass in zip(self.support(), masses, strict=True)
             if mass > 1e-9
         }
+
+    def transform(self, function: Callable[[Any], Any], name: str | None = None) -> "Distribution":
+        """The distribution of ``function(focus)``, for a strictly monotone function."""
+        curve, estimate = transformed(self._curve, function), self._estimate
+        with np.errstate(all="ignore"):
+            estimate = None if estimate is None else float(function(np.float64(estimate)))
+        label = getattr(function, "__name__", "")
+        return Distribution(
+            curve,
+            focus=name or f"{label if label.isidentifier() else 'f'}({self.focus})",
+            name=self.name,
+            method=self.method,
+            estimate=estimate,
+            mcse=self.mcse,
+            diagnostics=dict(self.diagnostics),
+            no_cdf=self._no_cdf,
+        )
 
     def to_datatree(self, draws: int = 1000, chains: int = 4, random_seed: Any = None) -> Any:
         """Draws for ArviZ, in the ``posterior`` group; an `InferenceData` under ArviZ 0.x."""
