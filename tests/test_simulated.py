@@ -9,7 +9,7 @@ from judge import assert_matches, assert_probabilities
 from scipy import stats
 
 import bayesconf as bc
-from bayesconf.methods import Bootstrap, Pivot, Simulated
+from bayesconf.methods import Bootstrap, Median, Pivot, Simulated
 
 approx = pytest.approx
 FIVE = np.array([1.2, 0.3, 2.2, 1.9, 0.1])
@@ -62,7 +62,7 @@ def test_feldman_cousins():
     assert covered == approx(0.9, abs=0.005)
 
 
-@pytest.mark.parametrize("method", ["auto", "median", Bootstrap("studentised")])
+@pytest.mark.parametrize("method", ["auto", Median(draws=8192), Bootstrap("studentised")])
 def test_normal_mean_gives_students_t(method):
     assert_calibrated(confidence("mu", normal_sample(), method), STUDENT.ppf(SHARES), SHARES)
 
@@ -80,7 +80,7 @@ def test_bca_is_nearly_exact_for_an_exponential_mean():
         pm.Exponential("y", scale=pm.HalfFlat("mean"), observed=y)
     found = confidence("mean", model, "bootstrap")
     assert found.diagnostics["acceleration"] == approx(1 / 3 / np.sqrt(12), abs=0.01)
-    assert_calibrated(found, stats.invgamma(12, scale=y.sum()).ppf(SHARES), SHARES)
+    assert found.cdf(stats.invgamma(12, scale=y.sum()).ppf(SHARES)) == approx(SHARES, abs=0.012)
 
 
 def test_discrete_data_are_half_corrected():

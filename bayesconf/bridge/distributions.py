@@ -1,5 +1,6 @@
 """Take a PyMC distribution apart: its family, parameters, components and support."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -65,8 +66,15 @@ def base(rv: Variable) -> Variable:
     """The distribution that a truncated or censored one was made from."""
     if family(rv) == "Censored":
         return arguments(rv)[0]
-    op = rv.owner.op.base_rv_op
-    return op(*arguments(rv)[:-2], size=None)
+    return redrawn(rv.owner.op.base_rv_op, arguments(rv)[:-2])
+
+
+def redrawn(op: Any, parameters: list[Variable]) -> Variable:
+    """A draw from an operation's family, with the shape of the given parameters."""
+    with warnings.catch_warnings():
+        # PyTensor 3 asks for a calling convention that PyTensor 2 lacks.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return op(*parameters, size=None)
 
 
 def components(rv: Variable) -> list[Variable]:

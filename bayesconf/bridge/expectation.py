@@ -124,7 +124,7 @@ def _term_expectation(term: Term) -> Expectation:
     if name in LOCATION_SCALE and name != "TruncatedNormal":
         values = distributions.arguments(rv)
         inputs = [pt.tensor(dtype="float64", shape=value.type.shape) for value in values]
-        generic = _rebuilt(rv, inputs)
+        generic = distributions.redrawn(rv.owner.op, inputs)
     else:
         values = [slot for slot in distributions.slots(rv) if slot.ndim or slot.owner]
         inputs = [value.type() for value in values]
@@ -161,11 +161,6 @@ def _term_expectation(term: Term) -> Expectation:
         return Expectation(cross, cross, cost, cost)
     diagonal = Partial(_through, parameters, Partial(_standardised, plan, *functions))
     return Expectation(cross, diagonal, cost, rule.size + count)
-
-
-def _rebuilt(rv: Tensor, parameters: list[Tensor]) -> Tensor:
-    """The same family with new parameters, even where the old ones were one variable."""
-    return rv.owner.op(*parameters, size=None)
 
 
 def expectation(terms: list[Term]) -> Expectation:

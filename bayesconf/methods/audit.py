@@ -50,7 +50,9 @@ def audit(problem: Problem, z: Array, t: Array, seed: int) -> Audit:
     psi = problem.focus.scale.from_line(t)
     values = [np.empty((0, 2)) for _ in t]
     errors = np.zeros((len(t), len(_SCORES)))
-    live, spent, allowed = np.arange(len(t)), 0.0, _ALLOWED
+    live, spent = np.arange(len(t)), 0.0
+    # What stays in doubt is given the benefit of it, by this many standard errors.
+    allowed, benefit = _ALLOWED, 1.5
     each = _DEARER * microseconds(problem) / 1e6
     count = 256 if 256 * len(t) * each < _BUDGET / 2 else _FEWEST
     for stage in range(8):
@@ -71,14 +73,14 @@ def audit(problem: Problem, z: Array, t: Array, seed: int) -> Audit:
             laws = [Law(each[:, 0]) for each in values]
             # Simulation is exact and quick for a pivot, so r* must then do better to be kept.
             if all(law.is_usable and law.repeats(laws[0]) for law in laws):
-                allowed = np.minimum(allowed, 0.0015)
+                allowed, benefit = np.minimum(allowed, 0.0015), 0.0
+                errors[1:], doubt[1:] = 0.0, 0.0
         count = 3 * len(values[live[0]])
         failed = (errors - 2.5 * doubt > allowed).any()
         live = np.flatnonzero((errors + 1.5 * doubt > allowed).any(axis=1) & doubt.any(axis=1))
         if failed or not len(live) or count > _MOST or spent + count * len(live) * each > _BUDGET:
             break
-    # What is still in doubt is given the benefit of it, by one and a half standard errors.
-    passed = not (errors - 1.5 * doubt > allowed).any()
+    passed = not (errors - benefit * doubt > allowed).any()
     return Audit(passed, float(errors.max()), sum(map(len, values)))
 
 

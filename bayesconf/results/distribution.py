@@ -71,7 +71,11 @@ class Distribution:
     @property
     def estimate(self) -> float:
         """The optimiser where the procedure has one, otherwise the median."""
-        return self.median() if self._estimate is None else self._estimate
+        if self._estimate is not None:
+            return self._estimate
+        if self.has_cdf:
+            return self.median()
+        return float(self._curve.scale.from_line(self._curve.inverse(np.zeros(1)))[0])
 
     def support(self) -> tuple[float, float]:
         """The range of the focus."""
