@@ -1,6 +1,6 @@
 """A progress bar for work that turns out to be long."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from time import monotonic
@@ -16,13 +16,31 @@ def expected_total(elapsed: float, working: float, done: float, total: float) ->
     return f"of about {timedelta(seconds=round(elapsed + working * (total - done) / done))}"
 
 
-@contextmanager
-def progress(label: str, total: int, is_shown: bool) -> Iterator[Callable[[float], None]]:
-    """Yield a function that advances the bar. It goes to standard error, or to the notebook.
+class Advance:
+    """Moves a bar, and keeps its expected duration up to date from the first advance on."""
 
-    The expected duration appears at the first advance. Advancing by 0 before then marks the end
-    of any preparation, which is left out of the pace.
-    """
+    def __init__(self, bar: Progress, label: str, total: int) -> None:
+        self._bar, self._task = bar, bar.add_task(label, total=total, expected="")
+        self._opened = self._started = monotonic()
+        self._total, self._done, self._skipped = total, 0.0, 0.0
+
+    def __call__(self, amount: float) -> None:
+        now, self._done = monotonic(), self._done + amount
+        self._started = self._started if self._done else now
+        work = round(self._done, 6), round(self._total - self._skipped, 6)
+        expected = expected_total(now - self._opened, now - self._started, *work)
+        completed = round(self._done + self._skipped, 6)
+        self._bar.update(self._task, completed=completed, expected=expected)
+
+    def skip(self, amount: float) -> None:
+        """Count work that was done earlier. It, and any preparation so far, set no pace."""
+        self._skipped += amount
+        self(0)
+
+
+@contextmanager
+def progress(label: str, total: int, is_shown: bool) -> Iterator[Advance]:
+    """Yield a function that advances the bar. It goes to standard error, or to the notebook."""
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -30,16 +48,5 @@ def progress(label: str, total: int, is_shown: bool) -> Iterator[Callable[[float
         TimeElapsedColumn(),
         TextColumn("{task.fields[expected]}"),
     )
-    opened = started = monotonic()
-    done = 0.0
     with Progress(*columns, console=Console(stderr=True), disable=not is_shown) as bar:
-        task = bar.add_task(label, total=total, expected="")
-
-        def advance(amount: float) -> None:
-            nonlocal started, done
-            now, done = monotonic(), done + amount
-            started = started if done else now
-            expected = expected_total(now - opened, now - started, round(done, 6), total)
-            bar.update(task, completed=round(done, 6), expected=expected)
-
-        yield advance
+        yield Advance(bar, label, total)

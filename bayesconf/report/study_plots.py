@@ -7,6 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.patches import Patch
 from scipy.special import erf
 from scipy.stats import binom
 
@@ -60,8 +61,9 @@ def _title(study: Study, ax: Axes, cell: Cell, *first: str) -> None:
 def _legend(ax: Axes, entries: Sequence[tuple[Any, str]]) -> None:
     """Labels are passed in, since Matplotlib would hide one that begins with an underscore."""
     handles, labels = [entry[0] for entry in entries], [literal(entry[1]) for entry in entries]
-    beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "fontsize": "small"}
-    ax.legend(handles, labels, frameon=False, **(beside if len(entries) > 5 else {}))
+    ax.legend(
+        handles, labels, frameon=False, loc="upper left", bbox_to_anchor=(1, 1), fontsize="small"
+    )
 
 
 def plot_levels(
@@ -254,9 +256,10 @@ def plot_zip(
     low, high = min(low, truth) - margin, max(high, truth) + margin
     ax, entries = _axes(ax), []
     for chosen, colour, label in ((covers, "0.7", "covers"), (~covers, "#D55E00", "misses")):
-        left, right = (np.clip(end[rows], low, high) for end in (lower, upper))
-        style: dict[str, Any] = {"step": "mid", "color": colour, "linewidth": 0.3}
-        entries.append((ax.fill_betweenx(100 * ranks, left, right, chosen[rows], **style), label))
+        drawn = chosen[rows]
+        left, right = (np.clip(end[rows][drawn], low, high) for end in (lower, upper))
+        ax.hlines(100 * ranks[drawn], left, right, color=colour, linewidth=0.5)
+        entries.append((Patch(color=colour), label))
     ax.axvline(truth, color="black", linewidth=0.8)
     ax.axhline(100 * level, color="black", linewidth=0.8, linestyle=":")
     focus = f"{study.focus} less its true value" if is_drawn else study.focus

@@ -1,6 +1,6 @@
 """List the data sets that carry nearly all the probability of a discrete model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -13,7 +13,7 @@ MAX_OUTCOMES = 200_000
 LEFT_OUT = 1e-9
 #: With more than this left out, the answer would not deserve to be called exact.
 MOST_LEFT_OUT = 1e-4
-_MAX_NUMBERS = 30_000_000
+_MAX_NUMBERS = 16_000_000
 
 
 def flatten(data: Data) -> Array:
@@ -21,17 +21,17 @@ def flatten(data: Data) -> Array:
     return np.concatenate([x.reshape(len(x), -1) for x in data], axis=1)
 
 
-def unflatten(rows: Array, like: Data) -> Data:
+def _unflatten(rows: Array, like: Data) -> Data:
     """The inverse of `flatten`, given any batch of the right shapes."""
     edges = np.cumsum([x[0].size for x in like])[:-1]
     parts = zip(np.split(rows, edges, axis=1), like, strict=True)
     return tuple(part.reshape(-1, *x.shape[1:]) for part, x in parts)
 
 
-def as_keys(rows: Array) -> Array:
-    """One sortable value for each row."""
-    rows = np.ascontiguousarray(rows)
-    return rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel()
+def _as_keys(rows: Array) -> Array:
+    """A 64-bit hash of each row. A collision would only add to the probability left out."""
+    rng = np.random.default_rng(0)
+    return np.asarray(rows @ rng.integers(-(2**63), 2**63, rows.shape[1]))
 
 
 def _too_many(mass: float) -> InputError:
@@ -42,14 +42,31 @@ def _too_many(mass: float) -> InputError:
     )
 
 
-def _moves(seen: Array) -> Array:
-    """Steps of one in one count, or between two counts where the draws keep their total."""
-    unit = np.eye(seen.shape[1], dtype=seen.dtype)
-    moves = [unit, -unit]
-    if np.linalg.matrix_rank(seen - seen[0]) < seen.shape[1]:
+def _moves(size: int) -> Iterator[Array]:
+    """Steps of one in one count; then steps between two, for counts that keep their total."""
+    unit = np.eye(size, dtype=np.int64)
+    yield np.concatenate([unit, -unit])
+    if size > 1:
         first, second = np.nonzero(1 - unit)
-        moves.append(unit[first] - unit[second])
-    return np.concatenate(moves)
+        yield np.concatenate([unit, -unit, unit[first] - unit[second]])
+
+
+def _spread(
+    rows: Array, mass: Array, moves: Array, probability: Callable[[Array], Array]
+) -> tuple[Array, Array]:
+    """Add the neighbours of the likeliest rows, until there are enough, too many or no more."""
+    is_open = np.ones(len(rows), dtype=bool)
+    while is_open.any() and 1 - mass.sum() > LEFT_OUT and len(rows) < 2 * MAX_OUTCOMES:
+        chosen = np.flatnonzero(is_open & (mass >= 1e-3 * mass[is_open].max()))
+        chosen = chosen[np.argsort(-mass[chosen])[: max(_MAX_NUMBERS // moves.size, 1)]]
+        is_open[chosen] = False
+        near = (rows[chosen, None] + moves).reshape(-1, rows.shape[1])
+        keys, first = np.unique(_as_keys(near), return_index=True)
+        near = near[first[~np.isin(keys, _as_keys(rows), assume_unique=True)]]
+        more = probability(near)
+        rows, mass = np.concatenate([rows, near[more > 0]]), np.append(mass, more[more > 0])
+        is_open = np.append(is_open, np.ones(len(rows) - len(is_open), dtype=bool))
+    return rows, mass
 
 
 def enumerate_outcomes(draws: Data, log_probability: Callable[[Data], Array]) -> tuple[Data, Array]:
@@ -60,31 +77,22 @@ def enumerate_outcomes(draws: Data, log_probability: Callable[[Data], Array]) ->
     """
 
     def probability(rows: Array) -> Array:
-        return np.nan_to_num(np.exp(log_probability(unflatten(rows, draws))))
+        return np.nan_to_num(np.exp(log_probability(_unflatten(rows, draws))))
 
     rows = np.unique(flatten(draws), axis=0)
     mass = probability(rows)
     # The mean of 1/p over draws estimates the number of outcomes; the median is safely below it.
     if np.median(probability(flatten(draws))) * MAX_OUTCOMES < 1 or rows.shape[1] > 200:
         raise _too_many(mass.sum())
-    moves, is_open = _moves(rows), np.ones(len(rows), dtype=bool)
-    while is_open.any() and 1 - mass.sum() > LEFT_OUT and len(rows) < 2 * MAX_OUTCOMES:
-        chosen = np.flatnonzero(is_open & (mass >= 1e-3 * mass[is_open].max()))
-        chosen = chosen[np.argsort(-mass[chosen])[: max(_MAX_NUMBERS // (4 * moves.size), 1)]]
-        is_open[chosen] = False
-        near = (rows[chosen, None] + moves).reshape(-1, rows.shape[1])
-        keys, first = np.unique(as_keys(near), return_index=True)
-        near = near[first[~np.isin(keys, as_keys(rows))]]
-        more = probability(near)
-        rows, mass = np.concatenate([rows, near[more > 0]]), np.append(mass, more[more > 0])
-        is_open = np.append(is_open, np.ones(len(rows) - len(is_open), dtype=bool))
-    if mass.sum() > 1 + 1e-6 or (not is_open.any() and mass.sum() < 1 - MOST_LEFT_OUT):
+    for moves in _moves(rows.shape[1]):
+        rows, mass = _spread(rows, mass, moves, probability)
+    if mass.sum() > 1 + 1e-6 or (len(rows) < 2 * MAX_OUTCOMES and mass.sum() < 1 - MOST_LEFT_OUT):
         raise InputError(
             f"The probabilities of the data sets add up to {mass.sum():.7g}, not 1, so the "
             "likelihood is approximate or lacks a constant. Use exact=False."
         )
     order = np.lexsort((*rows.T[::-1], -mass))[:MAX_OUTCOMES]
-    order = order[mass[order] > 0]
+    order = order[: np.searchsorted(np.cumsum(mass[order]), 1 - LEFT_OUT) + 1]
     if mass[order].sum() < 1 - MOST_LEFT_OUT:
         raise _too_many(mass[order].sum())
-    return unflatten(rows[order], draws), mass[order]
+    return _unflatten(rows[order], draws), mass[order]

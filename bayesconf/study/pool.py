@@ -1,6 +1,10 @@
 """Where the work is done: in this process, in local ones, or on a Dask cluster."""
 
+import os
 import pickle
+import signal
+import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import contextmanager
@@ -14,8 +18,6 @@ from bayesconf.study.snapshot import pack
 
 Block = tuple[int, int]
 
-#: Seconds after which an idle worker exits, as it must if its study was killed.
-_PATIENCE = 120
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _bench = Workbench()
 
@@ -32,6 +34,19 @@ class Pool:
     size: Callable[[], int]
     #: How many tasks to have out for each of those, so that none waits for the next.
     depth: int = 2
+
+
+def _serve() -> None:
+    """Leave Ctrl-C to the parent process, and do not outlive it if it is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    parent = os.getppid()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _work(packed: bytes, count: int, block: Block | None) -> Any:
@@ -81,7 +96,7 @@ def open_pool(jobs: Sequence[Job], workers: int, client: Any) -> Iterator[Pool]:
         # Loky starts fresh interpreters, so JAX is never forked and a script needs no main guard.
         from loky import ProcessPoolExecutor
 
-        executor = ProcessPoolExecutor(workers, timeout=_PATIENCE, env=_ONE_THREAD)
+        executor = ProcessPoolExecutor(workers, initializer=_serve, env=_ONE_THREAD)
         try:
             yield _remote(executor, jobs, lambda: workers)
         except BrokenExecutor as error:

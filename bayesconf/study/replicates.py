@@ -10,7 +10,7 @@ from bayesconf._types import Array, Data
 from bayesconf.errors import InputError
 from bayesconf.likelihood import kernels
 from bayesconf.likelihood.model import Model
-from bayesconf.study.enumeration import as_keys, enumerate_outcomes, flatten, unflatten
+from bayesconf.study.enumeration import enumerate_outcomes, flatten
 from bayesconf.study.sources import Source
 
 _PILOT = 128
@@ -40,7 +40,7 @@ class Replicates:
         self._model, self._source, self._seed, self._index = model, source, seed, index
         self.is_exact = is_exact
         self.stream_length = int(np.clip(2**20 // model.size, 1, 250))
-        self._distinct: tuple[int, Batch, Array] | None = None
+        self._distinct: tuple[int, Array, Array] | None = None
 
     def _draw(self, stream: int, count: int) -> Batch:
         rng = np.random.default_rng([self._seed, self._index, stream])
@@ -69,7 +69,7 @@ class Replicates:
         """The share of the pilot's data sets that are distinct, if equal ones can be merged."""
         if not self._model.is_discrete or np.isnan(self._source.psi):
             return 1.0
-        return len(np.unique(as_keys(flatten(self.pilot.data)))) / len(self.pilot.psi)
+        return len(np.unique(self.pilot.seeds)) / len(self.pilot.psi)
 
     @property
     def are_merged(self) -> bool:
@@ -84,31 +84,35 @@ class Replicates:
                 "discrete. Use exact=False."
             )
         self._source.log_probability(self.pilot.data)
-        draws = self.simulated(0, 4 * self.stream_length).data
+        draws = self.simulated(np.arange(4 * self.stream_length)).data
         data, mass = enumerate_outcomes(draws, self._source.log_probability)
         return self._seeded_by_data(data, np.full(len(mass), self._source.psi)), mass
 
-    def simulated(self, start: int, stop: int) -> Batch:
-        length = self.stream_length
-        streams = [self._draw(1 + s, length) for s in range(start // length, -(-stop // length))]
+    def simulated(self, numbers: Array) -> Batch:
+        """The replicates with these numbers, which must increase."""
+        streams, places = np.divmod(numbers, self.stream_length)
+        wanted, starts = np.unique(streams, return_index=True)
+        parts = [
+            self._draw(1 + int(stream), self.stream_length)[rows]
+            for stream, rows in zip(wanted, np.split(places, starts[1:]), strict=True)
+        ]
         return Batch(
-            tuple(np.concatenate(x) for x in zip(*(s.data for s in streams), strict=True)),
-            np.concatenate([s.psi for s in streams]),
-            np.concatenate([s.seeds for s in streams]),
-        )[start % length : start % length + stop - start]
+            tuple(np.concatenate(x) for x in zip(*(part.data for part in parts), strict=True)),
+            np.concatenate([part.psi for part in parts]),
+            np.concatenate([part.seeds for part in parts]),
+        )
 
-    def distinct(self, count: int) -> tuple[Batch, Array]:
-        """The distinct data sets among the first ``count``, and the place of each replicate."""
+    def distinct(self, count: int) -> tuple[Array, Array]:
+        """Among ``count`` replicates, the first with each data set, and the unit of every one.
+
+        A data set is known by its seed, a hash of it, so that none has to be kept.
+        """
         if self._distinct is None or self._distinct[0] != count:
-            places: dict[bytes, int] = {}
-            owners = np.empty(count, dtype=np.int32)
-            for start in range(0, count, self.stream_length):
-                stop = min(start + self.stream_length, count)
-                keys = as_keys(flatten(self.simulated(start, stop).data).astype(np.int64)).tolist()
-                owners[start:stop] = [places.setdefault(key, len(places)) for key in keys]
-            rows = np.frombuffer(b"".join(places), np.int64).reshape(len(places), -1)
-            data, psi = unflatten(rows, self.pilot.data), np.full(len(rows), self._source.psi)
-            self._distinct = count, self._seeded_by_data(data, psi), owners
+            length = self.stream_length
+            seeds = [self._draw(1 + stream, length).seeds for stream in range(-(-count // length))]
+            hashes = np.concatenate(seeds)[:count]
+            _, first, owners = np.unique(hashes, return_index=True, return_inverse=True)
+            self._distinct = count, np.sort(first), np.argsort(np.argsort(first))[owners]
         return self._distinct[1:]
 
     def units(self, count: int, start: int, stop: int) -> Batch:
@@ -116,13 +120,13 @@ class Replicates:
         if self.is_exact:
             return self.outcomes[0][start:stop]
         if self.are_merged:
-            return self.distinct(count)[0][start:stop]
-        return self.simulated(start, stop)
+            return self.simulated(self.distinct(count)[0][start:stop])
+        return self.simulated(np.arange(start, stop))
 
     def one(self, replicate: int) -> Batch:
         """One replicate, by its number in the study's arrays."""
         if not self.is_exact:
-            return self.simulated(replicate, replicate + 1)
+            return self.simulated(np.array([replicate]))
         batch, mass = self.outcomes
         if replicate >= len(mass):
             raise InputError(f"replicate is {replicate}, but the last one is {len(mass) - 1}.")

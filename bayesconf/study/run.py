@@ -2,7 +2,7 @@
 
 import json
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from bayesconf.errors import InputError
-from bayesconf.progress import progress
+from bayesconf.progress import Advance, progress
 from bayesconf.results.study import Study
 from bayesconf.results.versions import versions
 from bayesconf.study.checkpoint import Checkpoint
@@ -57,9 +57,9 @@ class Runner:
 
     def run(self, count: int, target_mcse: float | None) -> xr.Dataset:
         while True:
-            total = len(self._jobs) * (1 if self._jobs[0].is_exact else count)
-            with progress("Coverage", total, self._progressbar) as advance:
-                self._round(count, lambda share: advance(share * total / len(self._jobs)))  # noqa: B023
+            each = 1 if self._jobs[0].is_exact else count
+            with progress("Coverage", each * len(self._jobs), self._progressbar) as advance:
+                self._round(count, advance, each)
             data = assemble(self._jobs, [self._tallies[i] for i in range(len(self._jobs))])
             needed = count if target_mcse is None else _needed(Study(data), target_mcse)
             if needed <= count:
@@ -68,8 +68,8 @@ class Runner:
             count = max(needed, count + count // 20)
             check_size(self._jobs, count)
 
-    def _round(self, count: int, advance: Callable[[float], None]) -> None:
-        """Bring every scenario up to ``count`` replicates; ``advance`` takes shares of one."""
+    def _round(self, count: int, advance: Advance, each: int) -> None:
+        """Bring every scenario up to ``count`` replicates; ``each`` is its length on the bar."""
         pool = self._pool
         # Every worker prepares the first scenario at once, and so has compiled the model.
         openings = [pool.submit(0, count, None) for _ in range(pool.size())]
@@ -78,21 +78,20 @@ class Runner:
             self._checkpoint.claim(fingerprint(self._jobs, first.result(), self._options))
         out: dict[Future[Any], tuple[int, Block | None]] = {first: (0, None)}
         unopened, ready = deque(range(1, len(self._jobs))), deque[tuple[int, Block]]()
-        # What was restored counts only as the rest is done, so as not to flatter the pace.
-        worth: dict[int, float] = {}
         while out:
             for future in wait(out, return_when=FIRST_COMPLETED).done:
                 scenario, block = out.pop(future)
                 if block is None:
-                    blocks = list(self._open(scenario, Tally(future.result())).missing())
-                    ready.extend((scenario, each) for each in blocks)
-                    worth[scenario] = 1 / max(sum(stop - start for start, stop in blocks), 1)
-                    advance(0 if blocks else 1)
+                    tally = self._open(scenario, Tally(future.result()))
+                    blocks = list(tally.missing())
+                    ready.extend((scenario, missing) for missing in blocks)
+                    left = sum(stop - start for start, stop in blocks)
+                    advance.skip(each * (1 - left / tally.outline.units))
                     continue
                 if self._checkpoint is not None:
                     self._checkpoint.add(scenario, block[0], future.result())
                 self._tallies[scenario].add(block[0], future.result())
-                advance((block[1] - block[0]) * worth[scenario])
+                advance(each * (block[1] - block[0]) / self._tallies[scenario].outline.units)
             room = pool.depth * pool.size()
             while (ready or unopened) and len(out) < room:
                 task = ready.popleft() if ready else (unopened.popleft(), None)
