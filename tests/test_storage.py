@@ -16,6 +16,7 @@ from scipy import stats
 import bayesconf as bc
 from bayesconf.results.curve import Curve
 from bayesconf.results.scale import Scale
+from bayesconf.results.steps import StepDistribution, Steps
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -89,6 +90,14 @@ def test_atoms_pieces_refusals_and_diagnostics_survive(again):
     np.testing.assert_allclose(loaded["ratio"].region(), outcomes["ratio"].region(), rtol=1e-5)
     with pytest.raises(bc.ImproperPosteriorError, match="It is improper"):
         loaded["flat"]
+
+
+def test_step_functions_come_back_exactly(again):
+    fields = {"focus": "k", "name": "made up", "method": "table"}
+    masses = again(StepDistribution(Steps.from_masses([1, 2, 5], [1, 2, 1]), **fields))
+    assert masses.atoms == pytest.approx({1: 0.25, 2: 0.5, 5: 0.25})
+    gaps = again(StepDistribution(Steps.from_curve([1, 2, 3], [0.1, 0.99, 0.5]), **fields))
+    assert (gaps.region(0.9), gaps.has_cdf) == ([(1, 1), (3, 3)], False)
 
 
 def test_a_study_comes_back_whole(again, tmp_path):

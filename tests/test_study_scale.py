@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import pymc as pm
 import pytest
-from fixtures.studies import TRUTH, Student, assert_same, normal, run
+from fixtures.studies import TRUTH, Student, assert_same, binomial, normal, run
 
 import bayesconf as bc
 
@@ -132,6 +132,14 @@ def test_a_checkpoint_extends_and_shortens(whole, tmp_path):
     assert_same(run(**options), whole)
     assert_same(run(**options | {"replicates": 250, "batch_size": 33}), short)
     assert sum(fitted) == 600
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_discrete_studies_extend_too(exact, tmp_path):
+    options = {"model": binomial(), "truth": [{"p": 0.18}, {"p": 0.5}], "exact": exact}
+    options |= {"methods": ("wald",), "widths": True, "batch_size": 4}
+    run("p", checkpoint=tmp_path, replicates=10, **options)
+    assert_same(run("p", checkpoint=tmp_path, **options), run("p", **options))
 
 
 def heavier():

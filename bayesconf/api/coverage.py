@@ -208,7 +208,7 @@ class _Replays:
 
     def observed(self, scenario: int, replicate: int) -> dict[str, Array]:
         model = self._redraw(scenario, replicate)[0]
-        return dict(zip(model.observed_names, model.data, strict=True))
+        return dict(zip(model.observed_names, model.data, strict=False))
 
     def analyse(self, scenario: int, replicate: int) -> Comparison:
         sample = observed_sample(*self._redraw(scenario, replicate))

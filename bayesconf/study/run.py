@@ -99,6 +99,7 @@ class Runner:
 
     def _open(self, scenario: int, tally: Tally) -> Tally:
         """Start a scenario from the last round, or else from the checkpoint."""
+        check_size(self._jobs, tally.outline.units)
         if self._checkpoint is not None:
             for start, found in self._checkpoint.blocks(scenario):
                 tally.add(start, found)
