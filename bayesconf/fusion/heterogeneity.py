@@ -1,0 +1,228 @@
+"""Random-effects fusion: the sources' parameters are drawn from Normal(mu, tau^2) on the line.
+
+Everything rests on
+
+    Q(mu, tau) = sum over j of the least z_j(t)^2 + (t - mu)^2 / tau^2,
+
+where z_j is source j's normal score. For normal sources this is Cochran's weighted sum of squares,
+and its minimum over mu is exactly chi-square on k - 1 degrees of freedom. For other sources that
+holds approximately, and no standard error is needed.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import stats
+from scipy.special import log_ndtr, logsumexp, ndtr
+
+from bayesconf._types import Array
+from bayesconf.errors import InputError, NotApplicableError
+from bayesconf.fusion import common
+from bayesconf.fusion.columns import SCALES
+from bayesconf.fusion.laws import line_units
+from bayesconf.fusion.panel import Combined, Panel
+from bayesconf.fusion.tails import chi2_score, student_score
+from bayesconf.results.counts import score_from_tails
+from bayesconf.results.roots import solve_between
+
+MEAN_METHODS = {
+    "hksj": "Hartung, Knapp, Sidik and Jonkman's t ratio, at the Paule-Mandel spread",
+    "modified-hksj": "Hartung, Knapp, Sidik and Jonkman's t ratio, with a scale of at least one",
+    "dl": "DerSimonian and Laird's normal approximation, which takes the spread as known",
+}
+
+
+@dataclass(frozen=True)
+class _Fit:
+    q: Array
+    mu: Array
+    variance: Array
+    slopes: Array
+
+
+def _step(z: Array, slopes: Array, u: Array, tau: Array, is_free: bool) -> tuple[Array, ...]:
+    """The Gauss-Newton changes in mu and in the standardised effects u, and the variance of mu."""
+    at_mean, weights = z - slopes * tau * u, 1 / (1 + (tau * slopes) ** 2)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        variance = 1 / (weights * slopes**2).sum(axis=1)
+        shift = (
+            -(weights * slopes * at_mean).sum(axis=1) * variance if is_free else np.zeros(len(z))
+        )
+    return shift, -tau * slopes * weights * (at_mean + slopes * shift[:, None]) - u, variance
+
+
+class RandomEffects:
+    """The fusions of one panel. A data set whose mean is not finite scores NaN."""
+
+    def __init__(self, panel: Panel) -> None:
+        shared = panel.shared().scale
+        self.scale = shared if shared and shared in SCALES.values() else SCALES["linear"]
+        if any(g.law.scale.is_linear for g in panel.groups) and not self.scale.is_linear:
+            raise InputError(
+                "Some sources range over the whole line and others do not, so it is unclear on "
+                "which scale the effects are normal. Make them all with the same scale=."
+            )
+        self.panel, self.rows = replace(panel, scale=self.scale), panel.rows
+        count = panel.is_informative.sum(axis=1)
+        self.df = np.maximum(count - 1.0, 1)
+        self.is_defined = (count > 1) & np.isfinite(common.optimum(self.panel).peak)
+        if not self.is_defined.any():
+            raise NotApplicableError(
+                "Random effects need at least two informative sources, whose estimates are not "
+                "all at the same end of their range. Use fuse for a common parameter."
+            )
+
+    def fit(self, tau: Array, rows: Array, mu: Array | None = None) -> _Fit:
+        """Minimise over each source's parameter, and over the mean unless it is given."""
+        panel, tau, is_free = self.panel, tau[:, None], mu is None
+        centre, spread = (guide[rows] for guide in panel.guides)
+        mean = panel.pooled[0][rows] if mu is None else mu
+        slopes = panel.is_informative[rows] / spread
+        shift, u, variance = _step(
+            (mean[:, None] - centre) * slopes, slopes, 0 * centre, tau, is_free
+        )
+        mean = mean + shift
+        z = panel.scores(mean[:, None] + tau * u, rows)
+        q, length = (z**2 + u**2).sum(axis=1), np.ones(len(rows))
+        live = np.flatnonzero(self.is_defined[rows] & np.isfinite(q) & (not panel.is_normal))
+        for _ in range(300):
+            if not len(live):
+                break
+            t, h = mean[live, None] + tau[live] * u[live], 1e-4 * spread[live]
+            slopes[live] = (
+                (panel.scores(t + h, rows[live]) - panel.scores(t - h, rows[live])) / 2 / h
+            )
+            shift, move, variance[live] = _step(z[live], slopes[live], u[live], tau[live], is_free)
+            new_mean, new_u = mean[live] + length[live] * shift, u[live] + length[live, None] * move
+            new_z = panel.scores(new_mean[:, None] + tau[live] * new_u, rows[live])
+            fall = q[live] - (new_z**2 + new_u**2).sum(axis=1)
+            better = live[fall > 0]
+            mean[better], u[better], z[better] = (
+                new_mean[fall > 0],
+                new_u[fall > 0],
+                new_z[fall > 0],
+            )
+            q[better] -= fall[fall > 0]
+            length[live] = np.where(fall > 0, np.minimum(1.5 * length[live], 1), length[live] / 3)
+            live = live[~(np.abs(fall) < 1e-11 * q[live]) & (length[live] > 1e-6)]
+        q[live[q[live] > 1e-9]] = np.nan
+        return _Fit(np.where(self.is_defined[rows], q, np.nan), mean, variance, slopes)
+
+    @cached_property
+    def _common(self) -> _Fit:
+        return self.fit(np.zeros(len(self.rows)), self.rows)
+
+    @cached_property
+    def _typical(self) -> Array:
+        """The logarithm of a spread that would be visible in these sources."""
+        centre, spread = self.panel.guides
+        return np.asarray(np.log(np.hypot(np.median(spread, axis=1), centre.std(axis=1))))
+
+    def _tau_at(self, q: Array, rows: Array) -> Array:
+        """The spread at which Q falls to the given values, or zero if it starts below them."""
+        tau, some = np.zeros(len(rows)), self._common.q[rows] > q
+        middle = self._typical[rows[some]]
+
+        def decline(t: Array, rows: Array) -> Array:
+            return np.asarray(-np.log(self.fit(np.exp(t), rows).q + 1e-300))
+
+        found = solve_between(decline, rows[some], -np.log(q[some]), middle - 20, middle + 25)
+        tau[some] = np.exp(found)
+        return tau
+
+    @cached_property
+    def _paule_mandel(self) -> Array:
+        return self._tau_at(self.df, self.rows)
+
+    @cached_property
+    def _dersimonian_laird(self) -> Array:
+        weights = self._common.slopes**2
+        with np.errstate(invalid="ignore", divide="ignore"):
+            factor = weights.sum(axis=1) - (weights**2).sum(axis=1) / weights.sum(axis=1)
+            return np.asarray(np.sqrt(np.maximum(self._common.q - self.df, 0) / factor))
+
+    def _facts(self, tau: Array) -> dict[str, float]:
+        q, df = float(self._common.q[0]), float(self.df[0])
+        share = 1 - df / q if q > df else 0.0
+        return {"tau": float(tau[0]) / line_units(self.scale), "Q": q, "df": df, "I2": share}
+
+    def mean(self, method: str) -> Combined:
+        tau = self._dersimonian_laird if method == "dl" else self._paule_mandel
+        best = self.fit(tau, self.rows)
+        df = self.df + (np.inf if method == "dl" else 0)
+        factor = (
+            np.where(best.q > 1e-12, best.q / self.df, np.nan) if method == "hksj" else 1 + 0 * tau
+        )
+        spread = np.sqrt(best.variance * factor)
+
+        def score(t: Array, rows: Array) -> Array:
+            if self.panel.is_normal:
+                return student_score((t - best.mu[rows]) / spread[rows], df[rows])
+            rise = np.maximum(self.fit(tau[rows], rows, t).q - best.q[rows], 0)
+            return student_score(
+                np.sign(t - best.mu[rows]) * np.sqrt(rise / factor[rows]), df[rows]
+            )
+
+        if np.isnan(factor).all():
+            raise NotApplicableError(
+                "The sources' estimates are identical, which leaves method='hksj' no scale. Use "
+                "method='modified-hksj'."
+            )
+        derivation = f"Random effects over {len(self.panel.names)} sources: {MEAN_METHODS[method]}."
+        found = Combined(score, self.scale, best.mu, spread, method, derivation, best.mu)
+        found.facts = self._facts(tau) | {"se": float(spread[0]) / line_units(self.scale)}
+        if factor[0] ** 0.5 * stats.t.ppf(0.975, df[0]) < 1.959:
+            found.warnings.append(
+                "The sources agree so closely that the 95% interval is narrower than if they "
+                "shared one parameter. method='modified-hksj' never is."
+            )
+        return found
+
+    def spread(self) -> Combined:
+        unit = line_units(self.scale)
+
+        def score(t: Array, rows: Array) -> Array:
+            q = self.fit(unit * np.exp(np.minimum(t, 200)), rows).q
+            # Identical estimates give Q = 0; a finite score there keeps the atom at zero.
+            return -chi2_score(np.maximum(q, 1e-30), self.df[rows]).clip(
+                np.where(self._common.q[rows] < 1e-9, -8.0, -np.inf)
+            )
+
+        derivation = (
+            f"Random effects over {len(self.panel.names)} sources: the Q-profile, which refers the "
+            "weighted sum of squares to the chi-square distribution."
+        )
+        guides = self._typical, 1 / np.sqrt(self.df)
+        facts = self._facts(self._paule_mandel)
+        return Combined(score, SCALES["log"], *guides, "q-profile", derivation, facts=facts)
+
+    def prediction(self) -> Combined:
+        """Average the normal prediction for a known spread over the spread's CD.
+
+        With negligible standard errors this is Student's exact prediction interval.
+        """
+        atom = -chi2_score(self._common.q, self.df)[:, None]
+        nodes, weights = np.polynomial.legendre.leggauss(64)
+        start, stop = np.clip(atom, -6, 5.4), 5.5
+        z = start + (stop - start) * (nodes + 1) / 2
+        masses = np.hstack([ndtr(atom), stats.norm.pdf(z) * weights * (stop - start) / 2])
+        masses /= masses.sum(axis=1, keepdims=True)
+        q = np.hstack([np.full_like(atom, np.inf), stats.chi2.ppf(ndtr(-z), self.df[:, None])])
+        each = np.repeat(self.rows, q.shape[1])
+        tau = self._tau_at(q.ravel(), each)
+        fits = self.fit(tau, each)
+        means, spreads = fits.mu.reshape(q.shape), np.sqrt(fits.variance + tau**2).reshape(q.shape)
+
+        def score(t: Array, rows: Array) -> Array:
+            ratio = (t[:, None] - means[rows]) / spreads[rows]
+            tails = (logsumexp(log_ndtr(s * ratio), axis=1, b=masses[rows]) for s in (1, -1))
+            return score_from_tails(*tails)
+
+        derivation = (
+            f"Random effects over {len(self.panel.names)} sources: the normal prediction of a new "
+            "source's parameter, averaged over the Q-profile CD of the spread."
+        )
+        guides = (masses * means).sum(axis=1), np.exp((masses * np.log(spreads)).sum(axis=1))
+        facts = self._facts(self._paule_mandel)
+        return Combined(score, self.scale, *guides, "q-profile mixture", derivation, facts=facts)
