@@ -1,101 +1,226 @@
-"""Plots of distributions. Each takes and returns Matplotlib axes."""
+"""Plots of distributions. Each takes and returns Matplotlib axes, and follows the current style."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from bayesconf._types import Array
-from bayesconf.errors import UndefinedError
+from bayesconf.errors import InputError, UndefinedError
+from bayesconf.report.forest import MOST_LABELS, draw_forest
+from bayesconf.report.style import axes, colours, ink, literal
+from bayesconf.report.view import grid, is_logarithmic, set_focus_axis, view
+from bayesconf.results.checks import check_level
 from bayesconf.results.distribution import Distribution, Posterior
+from bayesconf.results.steps import StepDistribution
 
-# Okabe and Ito's palette, with two of Paul Tol's hues: all distinct under colour blindness.
-_COLOURS = {
-    "auto": "#000000",
-    "flat": "#E69F00",
-    "jeffreys": "#0072B2",
-    "reference": "#009E73",
-    "declared": "#CC79A7",
-    "profile": "#D55E00",
-    "rstar": "#332288",
-    "wald": "#56B4E9",
+__all__ = ["colours", "literal", "plot_curves"]
+
+
+def _surprise(p: Any) -> Any:
+    return -np.log2(np.maximum(p, 1e-300))
+
+
+#: For each kind: the label of the axis, the height at x, and the heights that mark a level.
+_KINDS: dict[str, tuple[str, Callable[[Distribution, Array], Array], Callable[[float], Any]]] = {
+    "curve": ("confidence level", lambda d, x: d.curve(x), lambda level: [level]),
+    "cdf": ("cumulative probability", lambda d, x: d.cdf(x), lambda a: [(1 - a) / 2, (1 + a) / 2]),
+    "pdf": ("density", lambda d, x: d.pdf(x), lambda level: []),
+    "pvalue": ("two-sided p-value", lambda d, x: d.pvalue(x), lambda level: [1 - level]),
+    "svalue": ("S-value (bits)", lambda d, x: _surprise(d.pvalue(x)), lambda a: [_surprise(1 - a)]),
 }
-_SPARE = ("#882255", "#999933", "#44AA99", "#777777", "#AA4499", "#117733")
-
-
-def colours(names: Sequence[str]) -> dict[str, str]:
-    others = [name for name in names if name not in _COLOURS]
-    spare = {name: _SPARE[i % len(_SPARE)] for i, name in enumerate(others)}
-    return {name: _COLOURS.get(name) or spare[name] for name in names}
-
-
-def literal(text: str) -> str:
-    """Keep Matplotlib from reading a user's text as mathematics."""
-    return text.replace("$", r"\$")
-
-
-def _view(distributions: Sequence[Distribution]) -> tuple[float, float]:
-    """A range that shows every curve up to a high level, without being ruled by a long tail."""
-
-    def ends(level: float) -> Array:
-        found = np.array([end for d in distributions for piece in d.region(level) for end in piece])
-        return np.asarray(found[np.isfinite(found)])
-
-    core = np.concatenate([ends(0.5), ends(0.8), ends(0.9), [d.estimate for d in distributions]])
-    core = core[np.isfinite(core)]
-    everything = np.concatenate([core, ends(0.995)])
-    if not len(everything):
-        everything = np.array([0.0])
-    low, high = everything.min(), everything.max()
-    if len(core) and np.ptp(core) > 0:
-        low, high = max(low, core.min() - np.ptp(core)), min(high, core.max() + np.ptp(core))
-    open_ended = any(np.isinf(d.region(0.995)).any() for d in distributions)
-    margin = (0.5 if open_ended else 0.03) * ((high - low) or abs(high) or 1.0)
-    lower = min(d.support()[0] for d in distributions)
-    upper = max(d.support()[1] for d in distributions)
-    return max(low - margin, lower), min(high + margin, upper)
+_GUIDE: dict[str, Any] = {"color": "0.55", "linewidth": 0.8, "zorder": 1}
+#: An atom lighter than this is not drawn.
+_VISIBLE = 5e-3
+#: Marks the densities already on the axes, so that a later call leaves room for them.
+_DENSITY = "bayesconf-density"
 
 
 def plot_curves(
     distributions: Mapping[str, Distribution],
     *,
     ax: Axes | None = None,
-    levels: Sequence[float] = (0.95,),
+    kind: str = "curve",
+    levels: Sequence[float] | float = (0.95,),
+    null: float | None = None,
+    counternull: bool = False,
+    region: tuple[float, float] | None = None,
     xlim: tuple[float, float] | None = None,
+    xscale: str | None = None,
+    yscale: str = "linear",
+    sources: Mapping[str, Distribution] | None = None,
     **line: Any,
 ) -> Axes:
-    """Overlay confidence curves: solid for confidence distributions, dashed for posteriors.
+    """Overlay distributions: solid lines for confidence distributions, dashed for posteriors.
 
     Parameters
     ----------
+    kind
+        ``"curve"``, ``"cdf"``, ``"pdf"``, ``"pvalue"``, ``"svalue"`` or ``"forest"``. A curve
+        without a CDF is left out of the second and the third.
     levels
         Levels to mark with a horizontal line, whose crossings are the interval ends.
+    null, counternull
+        A value to mark, and whether to mark the value on the other side with the same p-value.
+    region
+        ``(low, high)``: a range to shade. The legend gives each distribution's mass in it.
     xlim
         The range of the focus to draw.
+    xscale, yscale
+        ``"linear"`` or ``"log"``. Ratios drawn with their sources take a log axis by default.
+    sources
+        Further distributions, drawn in grey behind the others.
     **line
         Passed to `Axes.plot`.
     """
+    kind, sources = "pdf" if kind == "density" else kind, sources or {}
+    if kind != "forest" and kind not in _KINDS:
+        raise InputError(f"kind must be one of {', '.join(_KINDS)} or forest; got {kind!r}.")
     if not distributions:
         raise UndefinedError("There is nothing to plot: every procedure was refused.")
-    if ax is None:
-        _, ax = plt.subplots(figsize=(7, 4.2), layout="constrained")
-    low, high = xlim or _view(list(distributions.values()))
-    palette, handles = colours(list(distributions)), []
+    if counternull and null is None:
+        raise InputError("counternull=True needs a value for null.")
+    marked = [check_level(level, "A level") for level in np.ravel(levels).tolist()]
+    palette = colours(list(distributions))
+    if sources and len(distributions) == 1:
+        palette = dict.fromkeys(distributions, ink())
+    if kind in ("cdf", "pdf"):
+        distributions, sources = (_with_cdf(each) for each in (distributions, sources))
+        if not distributions:
+            raise UndefinedError(f"No curve here has a distribution function for kind={kind!r}.")
+    everything = [*distributions.values(), *list(sources.values())[:MOST_LABELS]]
+    is_ratio = bool(sources) and all(d.support() == (0, np.inf) for d in everything)
+    is_log = is_logarithmic(xscale or ("log" if is_ratio else "linear"), everything)
+    marks = [x for x in (null, *(region or ())) if x is not None]
+    low, high = xlim or view(everything, is_log, marks)
+    if not (np.isfinite(high - low) and (0 if is_log else -np.inf) < low < high):
+        raise InputError(f"xlim must be finite, increasing and, on a log axis, positive: {xlim}.")
+
+    ax = axes(ax, 1 + 0.22 * len(everything) if kind == "forest" else None)
+    set_focus_axis(ax, literal(everything[0].focus), low, high, is_log)
+    if null is not None:
+        ax.axvline(null, **_GUIDE)
+    if region is not None:
+        ax.axvspan(*np.clip(region, low, high), color="0.5", alpha=0.12, linewidth=0)
+    if kind == "forest":
+        rows = {name + " " * (name in distributions): d for name, d in sources.items()}
+        draw_forest(ax, rows | dict(distributions), palette, marked, (low, high))
+        return ax
+
+    label, height, guides = _KINDS[kind]
+    for i, source in enumerate(sources.values()):
+        x = grid(source, low, high, is_log, 200)
+        faint = {"color": "0.6", "linewidth": 0.9, "alpha": min(1, 5 / len(sources) ** 0.5)}
+        _named(ax.plot(x, height(source, x), **faint)[0], None if i else "sources")
+    peaks = [line_.get_ydata() for line_ in ax.get_lines() if line_.get_gid() == _DENSITY]
     for name, found in distributions.items():
-        tip = found.median() if found.has_cdf else found.estimate
-        x = np.unique(np.clip(np.append(np.linspace(low, high, 300), tip), low, high))
-        style: dict[str, Any] = {
-            "color": palette[name],
-            "linestyle": "--" if isinstance(found, Posterior) else "-",
-        }
-        style = {"label": literal(name)} | style | line
-        handles += ax.plot(x, found.curve(x), **style)
-    for level in levels:
-        ax.axhline(level, color="0.6", linewidth=0.8, linestyle=":", zorder=0)
-    focus = next(iter(distributions.values())).focus
-    ax.set(xlabel=literal(focus), ylabel="confidence level", ylim=(0, 1.02), xlim=(low, high))
-    drawn = [h for h in ax.get_lines() if h in handles or not str(h.get_label()).startswith("_")]
-    ax.legend(drawn, [str(h.get_label()) for h in drawn], frameon=False)
+        style = {"color": palette[name], "linestyle": "--" if isinstance(found, Posterior) else "-"}
+        x = grid(found, low, high, is_log)
+        drawn = _draw(ax, kind, found, x, style | line)
+        _named(drawn, line.get("label", name) + _share(found, region))
+        if kind == "pdf":
+            drawn.set_gid(_DENSITY)
+            peaks.append(drawn.get_ydata())
+        _atoms(ax, kind, found, drawn.get_color(), (low, high))
+        if counternull and null is not None and found.has_cdf:
+            other = found.ppf(found.sf(null))
+            ax.plot(other, height(found, other), "o", color=drawn.get_color(), fillstyle="none")
+    for level in marked:
+        for y in guides(level):
+            ax.axhline(y, linestyle=":", **_GUIDE)
+    ax.set(ylabel=label, yscale=yscale)
+    if yscale == "linear":
+        ax.set_ylim(0, _top(kind, peaks))
+    if kind == "pdf" and all(isinstance(d, StepDistribution) for d in everything):
+        ax.set_ylabel("probability")
+    _legend(ax)
     return ax
+
+
+def _with_cdf(distributions: Mapping[str, Distribution]) -> dict[str, Distribution]:
+    return {name: found for name, found in distributions.items() if found.has_cdf}
+
+
+def _named(drawn: Line2D, name: str | None) -> None:
+    # Matplotlib hides a label that begins with an underscore; a zero-width space prevents that.
+    if name is not None:
+        drawn.set_label("\u200b" * name.startswith("_") + literal(name))
+
+
+def _legend(ax: Axes) -> None:
+    if len(ax.get_legend_handles_labels()[0]) > 6:
+        ax.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+    else:
+        ax.legend(fontsize="small", loc="best", framealpha=0.8, edgecolor="none")
+
+
+def _top(kind: str, peaks: Sequence[Any]) -> float:
+    """The upper limit of the axis; a pole in a density is cut off."""
+    if kind != "pdf":
+        return 12.0 if kind == "svalue" else 1.02
+    finite = [y[np.isfinite(y)] for y in map(np.asarray, peaks)]
+    tops = [min(y.max(), 6 * np.quantile(y, 0.9) or y.max()) for y in finite if len(y)]
+    return 1.08 * float(max(tops, default=0.0)) or 1.0
+
+
+def _draw(ax: Axes, kind: str, found: Distribution, x: Array, style: dict[str, Any]) -> Line2D:
+    y = _KINDS[kind][1](found, x)
+    if isinstance(found, StepDistribution) and kind == "pdf":
+        x = x[np.isin(x, found.steps.points)]
+        ax.vlines(x, 0, found.pmf(x), color=style["color"], linewidth=1)
+        y, style = found.pmf(x), style | {"linestyle": "none", "marker": "o", "markersize": 3}
+    elif isinstance(found, StepDistribution) and found.steps.is_discrete:
+        dots = {"marker": "o", "markersize": 3, "linewidth": 0.6}
+        style = ({"drawstyle": "steps-post"} if kind == "cdf" else dots) | style
+    elif kind == "pdf":
+        y = np.where(np.isin(x, found.support()), np.nan, y)
+    elif kind == "cdf":
+        y = np.where(x == found.support()[1], 1 - found.atoms.get(found.support()[1], 0), y)
+    return ax.plot(x, y, **style)[0]
+
+
+def _share(found: Distribution, region: tuple[float, float] | None) -> str:
+    if region is None or not found.has_cdf:
+        return ""
+    mass = found.cdf(region[1]) - found.cdf(region[0]) + found.atoms.get(region[0], 0.0)
+    return f": {mass:.1%} in region"
+
+
+def _atoms(
+    ax: Axes, kind: str, found: Distribution, colour: Any, limits: tuple[float, float]
+) -> None:
+    """A stem with a dot for each atom on a bound; an arrow for one that is out of view."""
+    if isinstance(found, StepDistribution):
+        return
+    for at, mass in found.atoms.items():
+        if mass < _VISIBLE:
+            continue
+        x, is_lower = float(np.clip(at, *limits)), at == found.support()[0]
+        marker = "o" if x == at else "<" if at < x else ">"
+        stem: dict[str, Any] = {
+            "color": colour,
+            "marker": marker,
+            "markevery": [1],
+            "markersize": 5,
+        }
+        if kind == "cdf" and x == at:
+            ax.plot([x, x], [0, mass] if is_lower else [1 - mass, 1], clip_on=False, **stem)
+        elif kind == "curve" and x == at:
+            ax.plot([x, x], [abs(1 - 2 * mass), max(1 - 2 * mass, 0)], clip_on=False, **stem)
+        elif kind == "pdf":
+            # An atom's height is its mass as a share of the axis, since it has no density.
+            across = ax.get_xaxis_transform()
+            ax.plot([x, x], [0, 0.95 * mass], transform=across, linewidth=2.5, **stem)
+            crowd = sum(t.xy[0] == x and abs(t.xy[1] - 0.95 * mass) < 0.06 for t in ax.texts)  # type: ignore[attr-defined]
+            ax.annotate(
+                f"mass {mass:.2f}" + ("" if x == at else f" at {at:g}"),
+                (x, 0.95 * mass),
+                xycoords=across,
+                xytext=(7 if is_lower else -7, crowd * (10 if mass < 0.5 else -10)),
+                textcoords="offset points",
+                ha="left" if is_lower else "right",
+                color=colour,
+                fontsize="small",
+            )

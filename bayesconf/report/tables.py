@@ -1,13 +1,16 @@
-"""Summary tables, formatted once and rendered as text or HTML."""
+"""Summary tables, formatted once as plain text for every renderer."""
 
 import html
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from bayesconf.results.comparison import Comparison
+from bayesconf.results.distribution import Distribution, format_region
 from bayesconf.results.study import Study
 
 
@@ -18,6 +21,19 @@ class Table:
     title: str
     cells: pd.DataFrame
     notes: list[str]
+
+    @property
+    def header(self) -> list[str]:
+        return [str(column) for column in self.cells.columns]
+
+    @property
+    def rows(self) -> list[list[str]]:
+        return [[str(cell) for cell in row] for row in self.cells.to_numpy()]
+
+    @property
+    def is_words(self) -> list[bool]:
+        """Which columns hold names, and are aligned to the left."""
+        return [name in ("procedure", "method", "posterior", "CD") for name in self.header]
 
     def text(self) -> str:
         notes = [textwrap.fill(note, 96, subsequent_indent="  ") for note in self.notes]
@@ -37,7 +53,7 @@ def percent(level: float) -> str:
     return f"{100 * level:.10g}%"
 
 
-def _numbers(values: pd.Series, unit: float) -> list[str]:
+def numbers(values: pd.Series, unit: float) -> list[str]:
     """Format a column so that three digits of ``unit``, a typical width, are visible."""
     finite = values[np.isfinite(values)].abs()
     largest = finite.max() if len(finite) else 1.0
@@ -49,7 +65,7 @@ def _numbers(values: pd.Series, unit: float) -> list[str]:
     return ["" if np.isnan(value) else format(value, form) for value in values]
 
 
-def _shares(values: pd.Series) -> list[str]:
+def shares(values: pd.Series) -> list[str]:
     return ["" if np.isnan(value) else f"{value:.4f}" for value in values]
 
 
@@ -68,8 +84,8 @@ def comparison_table(comparison: Comparison, level: float = 0.95) -> Table:
         widths = (summary["upper"] - summary["lower"]).to_numpy()
     unit = widths[widths > 0].min(initial=np.inf)
     for column in ("median", "lower", "upper"):
-        cells[column] = _numbers(summary[column], unit)
-    cells["mcse"] = _shares(summary["mcse"].where(summary["mcse"] > 0))
+        cells[column] = numbers(summary[column], unit)
+    cells["mcse"] = shares(summary["mcse"].where(summary["mcse"] > 0))
     title = f"{comparison.focus}: medians and {percent(level)} intervals"
     return Table(title, cells, _notes(summary, summary["procedure"]))
 
@@ -77,13 +93,20 @@ def comparison_table(comparison: Comparison, level: float = 0.95) -> Table:
 def study_table(study: Study, level: float = 0.95) -> Table:
     summary = study.summary(level)
     several = summary["scenario"].nunique() > 1
-    cells = summary[["scenario"] * several + ["procedure", "method"]].copy()
+    cells = pd.DataFrame(index=summary.index)
     if several:
-        cells.insert(1, "truth", [f"{value:.6g}" for value in summary["truth"]])
+        labels = [*study.factors, "truth"]
+        is_ambiguous = summary.duplicated([*labels, "procedure"]).any()
+        for column in ["scenario"] * bool(is_ambiguous) + labels:
+            cells[column] = [
+                f"{v:.6g}" if isinstance(v, float) else str(v) for v in summary[column]
+            ]
+    cells[["procedure", "method"]] = summary[["procedure", "method"]]
     for column in ("coverage", "mcse", "truth_below", "truth_above"):
-        cells[column] = _shares(summary[column])
+        if column != "mcse" or not study.is_exact:
+            cells[column] = shares(summary[column])
     if "width" in summary:
-        cells["width"] = _numbers(summary["width"], summary["width"].min())
+        cells["width"] = numbers(summary["width"], summary["width"].min())
     if summary["boundary"].any():
         cells["boundary"] = summary["boundary"]
     cells["failed"] = summary["failed"]
@@ -92,9 +115,57 @@ def study_table(study: Study, level: float = 0.95) -> Table:
             f"{row.coverage_min:.4f} to {row.coverage_max:.4f}" if row.failed else ""
             for row in summary.itertuples()
         ]
-    at = "" if several else f" at {summary['truth'].iloc[0]:.6g}"
-    title = (
-        f"{study.focus}{at}: coverage of {percent(level)} intervals in "
-        f"{study.data.sizes['replicate']:,} replicates"
+    truth, notes = summary["truth"].iloc[0], _notes(summary, summary["procedure"])
+    at = "" if several or np.isnan(truth) else f" at {truth:.6g}"
+    if study.is_exact:
+        notes.append(
+            f"The enumeration leaves out a probability of {summary['left_out'].max():.2g}."
+        )
+    title = f"{study.focus}{at}: coverage of {percent(level)} intervals {effort(study)}"
+    return Table(title, cells, notes)
+
+
+def effort(study: Study) -> str:
+    return (
+        "by enumeration" if study.is_exact else f"in {study.data.sizes['replicate']:,} replicates"
     )
-    return Table(title, cells, _notes(summary, summary["procedure"]))
+
+
+def interval_table(comparison: Comparison, levels: Sequence[float]) -> Table:
+    rows = [
+        [name, f"{found.estimate:.4g}", *(region_text(found, level) for level in levels)]
+        for name, found in comparison.items()
+    ]
+    cells = pd.DataFrame(rows, columns=["procedure", "estimate", *map(percent, levels)])
+    return Table("Equal-tailed intervals at several levels", cells, [])
+
+
+def region_text(found: Distribution, level: float) -> str:
+    """The region, with enough digits to tell its ends apart."""
+    pieces = found.region(level)
+    ratios = [abs(b) / (b - a) for a, b in pieces if a < b and np.isfinite(b - a)]
+    return format_region(pieces, int(np.clip(3 + np.log10(max([10, *ratios])), 4, 15)))
+
+
+def null_table(comparison: Comparison, null: float) -> Table:
+    rows = []
+    for name, found in comparison.items():
+        tails = [found.pvalue(null, side) if found.has_cdf else np.nan for side in _SIDES]
+        rows.append(
+            [name, *("" if np.isnan(p) else f"{p:.3g}" for p in (*tails, found.pvalue(null)))]
+        )
+    columns = ["procedure", f"at most {null:g}", f"at least {null:g}", "two-sided"]
+    note = "For a CD these are p-values; for a posterior, probabilities given the data."
+    return Table(f"Tail probabilities at {null:g}", pd.DataFrame(rows, columns=columns), [note])
+
+
+_SIDES: tuple[Literal["greater", "less"], ...] = ("greater", "less")
+
+
+def gap_table(gaps: pd.DataFrame) -> Table:
+    cells = gaps[["posterior", "cd"]].rename(columns={"cd": "CD"})
+    cells["gap"] = [f"{value:+.4f}" for value in gaps["gap"]]
+    cells["mcse"] = shares(gaps["mcse"])
+    cells["at"] = [f"{value:.4g}" for value in gaps["at"]]
+    note = "The posterior's CDF less the CD's. A negative gap puts the posterior to the right."
+    return Table("The largest gap between each posterior and each CD", cells, [note])

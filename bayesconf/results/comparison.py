@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesconf.errors import InputError, NotApplicableError
 from bayesconf.results.checks import check_level
-from bayesconf.results.distribution import Distribution, format_region
+from bayesconf.results.distribution import Distribution, Posterior, format_region
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,13 +30,18 @@ class Comparison(Mapping[str, Distribution]):
         Every procedure that was asked for, in order.
     refused
         The reason for each one that does not apply. Indexing by such a name raises it.
+    provenance
+        What is known of how it was made, such as the ``seed``; reports print it.
     """
 
     def __init__(
-        self, focus: str, outcomes: Mapping[str, Distribution | NotApplicableError]
+        self,
+        focus: str,
+        outcomes: Mapping[str, Distribution | NotApplicableError],
+        provenance: Mapping[str, Any] | None = None,
     ) -> None:
         self.focus, self._outcomes = focus, dict(outcomes)
-        self.procedures = tuple(outcomes)
+        self.procedures, self.provenance = tuple(outcomes), dict(provenance or {})
         self.refused = {
             name: str(outcome)
             for name, outcome in outcomes.items()
@@ -77,11 +82,49 @@ class Comparison(Mapping[str, Distribution]):
         if not found.has_cdf:
             notes.append(f"The curve has no median; its estimate is {found.estimate:.5g}.")
         notes += [
-            f"Mass {mass:.3f} at {at:.5g}." for at, mass in found.atoms.items() if mass >= 5e-4
+            f"Mass {mass:.3f} at {at:.5g}."
+            for at, mass in found.atoms.items()
+            if mass >= 5e-4 and at in found.support()
         ]
+        if found.has_cdf and len(pieces) == 1 and pieces[0][0] == pieces[0][1]:
+            notes.append(single_point(pieces[0][0], level))
         ends = pieces[0] if len(pieces) == 1 else (np.nan, np.nan)
         median = found.median() if found.has_cdf else np.nan
         return [name, found.method, median, *ends, found.mcse, " ".join(notes)]
+
+    def gaps(self) -> pd.DataFrame:
+        """The largest difference between each ``posterior``'s CDF and each ``cd``'s.
+
+        ``gap`` is the first less the second, found ``at`` that value of the focus, and ``mcse``
+        bounds its Monte Carlo error. Curves without a CDF are left out.
+        """
+        whole = {name: found for name, found in self.items() if found.has_cdf}
+        posteriors = [name for name, found in whole.items() if isinstance(found, Posterior)]
+        rows = [
+            [first, second, *_largest_gap(whole[first], whole[second])]
+            for first in posteriors
+            for second in whole
+            if second not in posteriors
+        ]
+        return pd.DataFrame(rows, columns=["posterior", "cd", "gap", "at", "mcse"])
+
+    def finding(self, ci_prob: float = 0.95) -> str:
+        """The answer, and whether the posteriors agree with it, in plain words."""
+        from bayesconf.report.findings import of_comparison
+
+        return " ".join(of_comparison(self, check_level(ci_prob, "ci_prob")))
+
+    def report(
+        self,
+        path: str | PathLike[str],
+        coverage: Any = None,
+        null: float | None = None,
+        **options: Any,
+    ) -> None:
+        """Write HTML, Markdown or LaTeX, by the suffix; see `bayesconf.write_report`."""
+        from bayesconf.report.document import write_report
+
+        write_report(path, self, coverage, null=null, **options)
 
     def plot(self, ax: "Axes | None" = None, **options: Any) -> "Axes":
         """Overlay the confidence curves; see `bayesconf.report.plots.plot_curves`."""
@@ -104,3 +147,23 @@ class Comparison(Mapping[str, Distribution]):
         from bayesconf.report.tables import comparison_table
 
         return comparison_table(self).html()
+
+
+def _largest_gap(first: Distribution, second: Distribution) -> tuple[float, float, float]:
+    shares = np.linspace(0, 1, 1001)
+    x = np.concatenate([first.ppf(shares), second.ppf(shares)])
+    # Just below a point, an atom there has not been counted yet.
+    x = np.unique(np.append(x, np.nextafter(x, -np.inf)).clip(-1e300, 1e300))
+    gaps = first.cdf(x) - second.cdf(x)
+    place = np.abs(gaps).argmax()
+    at = x[place] if abs(x[place]) < 1e300 else np.copysign(np.inf, x[place])
+    return float(gaps[place]), float(at), float(np.hypot(first.mcse, second.mcse))
+
+
+def single_point(at: float, level: float) -> str:
+    """Explain an interval of no width."""
+    return (
+        f"The {100 * level:.10g}% interval is the single point {at:g}, because over "
+        f"{50 * (1 + level):.10g}% of the mass sits there and every other value is rejected. At a "
+        "bound, this shows that the data strain against it, not that the focus is known exactly."
+    )

@@ -1,0 +1,138 @@
+"""What the numbers say, in plain words."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from bayesconf.report.tables import effort, percent, region_text
+from bayesconf.results.comparison import Comparison, single_point
+from bayesconf.results.distribution import Distribution, Posterior
+from bayesconf.results.study import Study
+
+#: Gaps between two CDFs up to which they are said to agree, and to be close.
+AGREE, CLOSE = 0.01, 0.05
+#: A procedure's errors count once they exceed this share of their nominal rate, and chance.
+SLACK = 0.2
+
+
+def _joined(names: Iterable[str]) -> str:
+    *rest, last = names
+    return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def _answer(name: str, found: Distribution, level: float) -> str:
+    kind = "posterior" if isinstance(found, Posterior) else "CD" if found.has_cdf else "curve"
+    how = f" ({found.method})" if found.method != name and kind != "posterior" else ""
+    pieces, start = found.region(level), f"The {name} {kind}{how}"
+    if len(pieces) > 1:
+        shape = f"a {percent(level)} set in {len(pieces)} pieces, {region_text(found, level)}"
+    else:
+        shape = f"the {percent(level)} interval {region_text(found, level)}"
+    for at, mass in found.atoms.items():
+        if at in found.support() and mass >= 0.005:
+            shape += f", with a mass of {mass:.3f} at {at:g}"
+    return f"{start} gives {shape}."
+
+
+def _agreement(gaps: pd.DataFrame, cd: str) -> list[str]:
+    sentences: list[str] = []
+    groups: dict[str, list[str]] = {"agree": [], "close": []}
+    for row in gaps[gaps["cd"] == cd].itertuples():
+        if abs(row.gap) <= CLOSE:
+            groups["agree" if abs(row.gap) <= AGREE + 2 * row.mcse else "close"].append(
+                row.posterior
+            )
+        else:
+            sentences.append(
+                f"The {row.posterior} posterior differs: it puts up to {abs(row.gap):.2f} more "
+                f"probability on {'higher' if row.gap < 0 else 'lower'} values than the CD does."
+            )
+    for group, verbs in (
+        ("close", ("is close to", "are close to")),
+        ("agree", ("agrees with", "agree with")),
+    ):
+        if names := groups[group]:
+            worst = gaps[(gaps["cd"] == cd) & gaps["posterior"].isin(names)]["gap"].abs().max()
+            many = len(names) > 1
+            sentences.insert(
+                0,
+                f"The {_joined(names)} posterior{'s' * many} {verbs[many]} the CD: no probability "
+                f"differs by more than {np.ceil(1000 * worst) / 1000:.3f}.",
+            )
+    return sentences
+
+
+def of_comparison(comparison: Comparison, level: float = 0.95) -> list[str]:
+    """The first CD's answer, and how far each posterior is from it."""
+    cds = [name for name, found in comparison.items() if not isinstance(found, Posterior)]
+    shown = cds[:1] if 0 < len(cds) < len(comparison) else list(comparison)[:4]
+    sentences = [_answer(name, comparison[name], level) for name in shown]
+    if cds and comparison[cds[0]].has_cdf:
+        sentences += _agreement(comparison.gaps(), cds[0])
+    elif cds:
+        sentences += [
+            f"The {name} posterior gives {region_text(found, level)}."
+            for name, found in comparison.items()
+            if name not in cds
+        ]
+    for name in shown:
+        (low, high), *others = comparison[name].region(level)
+        if low == high and not others and comparison[name].has_cdf:
+            sentences.append(single_point(low, level))
+            break
+    if comparison.refused:
+        sentences.append(f"No answer from {_joined(comparison.refused)}; the table says why.")
+    if flagged := [name for name, d in comparison.items() if d.diagnostics.get("warnings")]:
+        sentences.append(f"Read the warnings on {_joined(flagged)} before using the numbers.")
+    return sentences
+
+
+def _verdict(rows: pd.DataFrame, level: float, is_exact: bool, count: int) -> tuple[str, str]:
+    """A procedure's class, and its evidence, from the scenario in which it does worst."""
+    known, alpha = rows.dropna(subset="coverage"), 1 - level
+    if known.empty:
+        return "silent", ""
+    answered = np.maximum(count - known["failed"], 1)
+
+    def allowed(rate: float) -> pd.Series:
+        return SLACK * rate + 3 * (not is_exact) * np.sqrt(rate * (1 - rate) / answered)
+
+    low, high = known["coverage"].min(), known["coverage"].max()
+    span = f"{low:.1%}" if f"{low:.1%}" == f"{high:.1%}" else f"{low:.1%} to {high:.1%}"
+    tail = known[["truth_below", "truth_above"]].max(axis=1)
+    if (known["coverage"] < level - allowed(alpha)).any():
+        return "short", span
+    if (tail > alpha / 2 + allowed(alpha / 2)).any():
+        return "lopsided", f"{span}, but up to {tail.max():.1%} in one tail"
+    if len(known) < len(rows) or (known["failed"] > SLACK * alpha * count).any():
+        return "failing", span
+    return ("wide" if (known["coverage"] > level + allowed(alpha)).any() else "holds"), span
+
+
+_VERDICTS = {
+    "holds": "Calibrated, as far as this study can tell, and so the first choice",
+    "wide": "Safe, but covering more often than stated",
+    "lopsided": "Missing too often on one side",
+    "short": "Covering too seldom to be trusted at this level",
+    "failing": "Unresolved, because too many data sets got no answer",
+    "silent": "Without any answer",
+}
+
+
+def of_study(study: Study, level: float = 0.95) -> list[str]:
+    """Which procedures keep their promise, at the truths that were tried."""
+    summary, sizes = study.summary(level), study.data.sizes
+    groups: dict[str, list[str]] = {verdict: [] for verdict in _VERDICTS}
+    for name, rows in summary.groupby("procedure", sort=False):
+        verdict, evidence = _verdict(rows, level, study.is_exact, sizes["replicate"])
+        groups[verdict].append(f"{name} ({evidence})" if evidence else str(name))
+    where = (
+        "at one truth" if sizes["scenario"] == 1 else f"in each of {sizes['scenario']} scenarios"
+    )
+    margin = 200 * np.sqrt(level * (1 - level) / sizes["replicate"])
+    error = "" if study.is_exact else f", give or take {margin:.1f} points"
+    return [
+        f"The coverage of {percent(level)} intervals was measured {effort(study)} {where}{error}.",
+        *(f"{_VERDICTS[key]}: {_joined(names)}." for key, names in groups.items() if names),
+    ]

@@ -1,0 +1,59 @@
+"""Colours, labels and axes that all the plots share."""
+
+import zlib
+from collections.abc import Sequence
+
+import matplotlib as mpl
+import matplotlib.pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
+
+# From the palettes of Okabe and Ito and of Paul Tol, which allow for colour blindness.
+_COLOURS = {
+    "flat": "#E69F00",
+    "jeffreys": "#0072B2",
+    "reference": "#009E73",
+    "declared": "#CC79A7",
+    "matching": "#997700",
+    "wald": "#56B4E9",
+    "profile": "#D55E00",
+    "rstar": "#332288",
+    "bartlett": "#882255",
+    "median": "#999933",
+    "simulated": "#44AA99",
+    "conditional": "#117733",
+    "bootstrap": "#AA4499",
+    "sandwich": "#661100",
+    "fiducial": "#6699CC",
+    "pivot": "#EE3377",
+    "bhhj": "#CC6677",
+}
+_SPARE = ("#CC3311", "#33BBEE", "#AA3377", "#228833", "#EE7733", "#004488", "#CCBB44", "#666666")
+
+
+def ink() -> str:
+    """The style's colour for text, which the default method takes so that it always stands out."""
+    return to_hex(mpl.rcParams["text.color"])
+
+
+def colours(names: Sequence[str]) -> dict[str, str]:
+    """One colour for each procedure. Users' own get theirs by name, unless it is taken."""
+    fixed = _COLOURS | {"auto": ink()}
+    found = {name: fixed[name.lower()] for name in names if name.lower() in fixed}
+    for name in names:
+        start = zlib.crc32(name.encode()) % len(_SPARE)
+        choices = _SPARE[start:] + _SPARE[:start]
+        found.setdefault(name, min(choices, key=list(found.values()).count))
+    return found
+
+
+def literal(text: str) -> str:
+    """Keep Matplotlib from reading a user's text as mathematics."""
+    return text.replace("$", r"\$")
+
+
+def axes(ax: Axes | None, height: float | None = None) -> Axes:
+    """The given axes, or new ones of the current style's size, at least ``height`` inches tall."""
+    width, usual = mpl.rcParams["figure.figsize"]
+    size = width, max(usual, height or 0)
+    return plt.subplots(figsize=size, layout="constrained")[1] if ax is None else ax
