@@ -134,6 +134,9 @@ class Writer:
             for name, each in vars(value).items()
             if not isinstance(getattr(type(value), name, None), cached_property)
         }
+        # A fusion builds its sources on demand, from things that a file cannot hold.
+        if isinstance(value, Distribution) and hasattr(value, "sources"):
+            state["sources"] = value.sources
         if isinstance(value, Posterior):
             state = {name: each for name, each in state.items() if name not in _LIVE}
             state["_saved"] = state.get("_saved") or SavedJoint.of(value)
