@@ -100,6 +100,19 @@ def test_step_functions_come_back_exactly(again):
     assert (gaps.region(0.9), gaps.has_cdf) == ([(1, 1), (3, 3)], False)
 
 
+def test_a_fusion_keeps_its_sources(again):
+    loaded = again(again(bc.fuse([bc.from_estimate(0, 1), bc.from_estimate(1, 1)])))
+    assert loaded.interval() == pytest.approx(stats.norm.interval(0.95, 0.5, np.sqrt(0.5)))
+    assert [source.median() for source in loaded.sources.values()] == pytest.approx(
+        [0, 1], abs=1e-6
+    )
+
+
+def test_a_loaded_study_writes_its_report(tmp_path):
+    bc.load(FIXTURES / "study.nc").report(tmp_path / "study.md")
+    assert "0.8412" in (tmp_path / "study.md").read_text(encoding="utf-8")
+
+
 def test_a_study_comes_back_whole(again, tmp_path):
     design = {"n": [5], "a/b": ["<x>", "θ"]}
     options = {"widths": True, "null": 0, "loss": "absolute", "random_seed": 2**63 - 1}

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -13,7 +12,7 @@ from scipy.stats import binom
 
 from bayesconf._types import Array
 from bayesconf.errors import InputError, UndefinedError
-from bayesconf.report.plots import colours, literal
+from bayesconf.report.style import axes, colours, ink, literal
 from bayesconf.results.checks import check_level
 from bayesconf.results.measures import Cell
 from bayesconf.results.study import Study
@@ -24,10 +23,6 @@ _GUIDE: dict[str, Any] = {"color": "0.5", "linewidth": 0.8, "linestyle": ":", "z
 _MARKERS = "os^Dv<>PX*"
 _DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 _MOST_ZIPPED = 1000
-
-
-def _axes(ax: Axes | None) -> Axes:
-    return plt.subplots(figsize=(7, 4.2), layout="constrained")[1] if ax is None else ax
 
 
 def _chosen(study: Study, procedures: Sequence[str] | str | None) -> list[str]:
@@ -79,7 +74,7 @@ def plot_levels(
     With ``difference``, the nominal level is subtracted, which shows small errors.
     """
     cells, palette = _cells(study, scenario, procedures), colours(study.procedures)
-    ax, levels, entries = _axes(ax), np.linspace(0.005, 0.995, 199), []
+    ax, levels, entries = axes(ax), np.linspace(0.005, 0.995, 199), []
     for name, cell in cells.items():
         found, error = np.array([cell.mean(cell.values("coverage", x)) for x in levels]).T
         found = found - levels * difference
@@ -146,7 +141,7 @@ def plot_coverage(
     others = _distinguishing(table, x, [name for name in factors if name != x])
     groups = [rows for _, rows in table.groupby(others, dropna=False)] if others else [table]
     found = found.isel(null=0, missing_dims="ignore")
-    ax, palette, entries = _axes(ax), colours(study.procedures), []
+    ax, palette, entries = axes(ax), colours(study.procedures), []
     for name in names:
         for position, rows in enumerate(groups):
             is_text = rows[x].dtype.kind not in "iuf"
@@ -202,7 +197,7 @@ def plot_uniformity(
     """
     cells, palette = _cells(study, scenario, procedures), colours(study.procedures)
     level, points = check_level(band, "band"), np.linspace(0, 1, 201)[1:-1]
-    ax, entries = _axes(ax), list[tuple[Any, str]]()
+    ax, entries = axes(ax), list[tuple[Any, str]]()
     for name, cell in cells.items():
         entries.append((ax.plot(points, cell.ecdf(points) - points, color=palette[name])[0], name))
     counts = [count for cell in cells.values() if (count := int(cell.answered.sum()))]
@@ -254,14 +249,14 @@ def plot_zip(
     low, high = np.quantile(ends[np.isfinite(ends)], [0.002, 0.99])
     margin = 0.05 * ((high - low) or 1.0)
     low, high = min(low, truth) - margin, max(high, truth) + margin
-    ax, entries = _axes(ax), []
+    ax, entries = axes(ax), []
     for chosen, colour, label in ((covers, "0.7", "covers"), (~covers, "#D55E00", "misses")):
         drawn = chosen[rows]
         left, right = (np.clip(end[rows][drawn], low, high) for end in (lower, upper))
         ax.hlines(100 * ranks[drawn], left, right, color=colour, linewidth=0.5)
         entries.append((Patch(color=colour), label))
-    ax.axvline(truth, color="black", linewidth=0.8)
-    ax.axhline(100 * level, color="black", linewidth=0.8, linestyle=":")
+    ax.axvline(truth, color=ink(), linewidth=0.8)
+    ax.axhline(100 * level, color=ink(), linewidth=0.8, linestyle=":")
     focus = f"{study.focus} less its true value" if is_drawn else study.focus
     ax.set(xlabel=literal(focus), ylabel="percentile of the confidence curve at the truth")
     ax.set(xlim=(low, high), ylim=(0, 100))
@@ -280,7 +275,7 @@ def plot_widths(
     """Median width against coverage, with one point per scenario and 95% Monte Carlo bars."""
     level, names = _require_widths(study, ci_prob), _chosen(study, procedures)
     found, palette, entries = study.measures(level), colours(study.procedures), []
-    ax = _axes(ax)
+    ax = axes(ax)
     for position, name in enumerate(names):
         own = found.sel(procedure=name)
         is_finite = np.isfinite(own["width"].values)

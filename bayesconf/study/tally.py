@@ -33,9 +33,9 @@ class Tally:
     def missing(self) -> Iterator[tuple[int, int]]:
         """The blocks still to be fitted. A short first one gives an early estimate of the time."""
         units, size = self.outline.units, self.outline.block
-        # Merged units are few, and would gain nothing from being split.
+        # Merged units are usually few. The edges must not depend on the count, which may grow.
         is_plain = self.outline.owners is None and self.outline.probability is None
-        start, stop = 0, max(size // 8, 1) if is_plain or units > size else size
+        start, stop = 0, max(size // 8, 1) if is_plain else size
         while start < units:
             if not self.is_done[start:stop].all():
                 yield start, min(stop, units)
