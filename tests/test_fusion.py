@@ -10,6 +10,8 @@ from statsmodels.stats.meta_analysis import combine_effects
 
 import bayesconf as bc
 from bayesconf import fusion
+from bayesconf.fusion.panel import Panel, flatten
+from bayesconf.fusion.recipes import run_random_effects
 
 conflicting = pytest.mark.filterwarnings("ignore:The sources conflict")
 
@@ -147,6 +149,12 @@ def test_a_ratio_gives_fiellers_set(a):
     assert fused.estimate == pytest.approx(2 * a)
 
 
+def test_a_squared_difference_has_an_atom():
+    fused = bc.fuse(bc.from_estimate([1, 1.5], [0.6, 0.8]), focus=lambda a, b: (a - b) ** 2)
+    assert fused.atoms == pytest.approx({0: stats.norm.cdf(-0.5)}, abs=1e-4)
+    assert fused.interval() == pytest.approx((0, stats.norm.ppf(0.975, 0.5) ** 2))
+
+
 def test_a_risk_difference_with_a_zero_count():
     arms = fusion.from_count([0, 4], trials=[15, 14])
     fused = bc.fuse(arms, focus=lambda a, b: b - a, conversion="profile")
@@ -177,22 +185,42 @@ def test_the_random_effects_mean_matches_statsmodels(bcg):
     moments = combine_effects(bcg[0], bcg[1] ** 2, method_re="dl").conf_int(use_t=False)[1]
     assert fusion.random_effects(sources, method="dl").interval() == pytest.approx(moments)
     iterated = combine_effects(bcg[0], bcg[1] ** 2, method_re="pm").conf_int(use_t=True)[3]
-    assert fusion.random_effects(sources).interval() == pytest.approx(iterated, abs=1e-5)
+    assert fusion.random_effects(sources, method="hksj").interval() == pytest.approx(
+        iterated, abs=1e-5
+    )
 
 
 def test_close_agreement_is_flagged():
     sources = bc.from_estimate([1.0, 1.01, 0.99], 1)
     with pytest.warns(bc.BayesconfWarning, match="narrower"):
-        fusion.random_effects(sources)
+        fusion.random_effects(sources, method="hksj")
     modified = fusion.random_effects(sources, method="modified-hksj")
     assert modified.interval() == pytest.approx(stats.t.interval(0.95, 2, 1, 3**-0.5))
 
 
-def test_prediction_from_exact_sources_is_students():
+def test_students_tails_do_not_compound():
+    low, high = fusion.random_effects(
+        bc.from_estimate([0, 3], [1, 0.5], df=4), method="hksj"
+    ).interval()
+    assert high - low == pytest.approx(3 * stats.t.ppf(0.975, 1), rel=0.2)
+
+
+def test_exact_sources_give_students_intervals():
     y = np.array([0.3, 1.9, -0.7, 1.1])
     expected = stats.t(3, y.mean(), y.std(ddof=1) * np.sqrt(1.25))
     new = fusion.random_effects(bc.from_estimate(y, 1e-5), "new")
     assert new.interval() == pytest.approx(expected.interval(0.95), rel=1e-5)
+    mean = fusion.random_effects(bc.from_estimate(y, 1e-5))
+    assert mean.interval() == pytest.approx(
+        tuple(stats.ttest_1samp(y, 0).confidence_interval()), rel=1e-5
+    )
+
+
+def test_the_default_mean_covers_with_few_unequal_sources():
+    se, rows = np.array([0.05, 0.5, 0.5]), np.arange(1500)
+    y = np.random.default_rng(0).normal(0, np.hypot(0.3, se), (len(rows), 3))
+    fused = run_random_effects(Panel.of(flatten(bc.from_estimate(y, se)), len(rows)))
+    assert np.mean(abs(fused.score(0.0 * rows, rows)) < 1.96) == pytest.approx(0.95, abs=0.02)
 
 
 @pytest.mark.parametrize("focus", ["mean", "spread", "new"])
@@ -229,7 +257,7 @@ def test_fusions_in_a_coverage_study():
         fusion.Fuse(lambda data: bc.from_estimate(data["y"], se, 1e12), name="general"),
         fusion.Fuse(sources, focus=lambda *psi: np.average(psi, 0, se**-2), name="function"),
         fusion.Fuse(sources, "laplace", name="laplace"),
-        fusion.RandomEffects(sources),
+        fusion.RandomEffects(sources, method="hksj"),
         "wald",
     ]
     with pm.Model():
@@ -263,8 +291,9 @@ PAIR = bc.from_estimate([1, 2], 1)
         (lambda: bc.fuse(PAIR, "conditional"), "from_count"),
         (lambda: bc.fuse(PAIR, focus=lambda *psi: np.mean(psi)), "elementwise"),
         (lambda: bc.fuse(PAIR, focus=lambda a: a), "one array per source"),
+        (lambda: bc.fuse(PAIR, focus=lambda a, b: np.log(a) + b), "undefined at values"),
         (lambda: fusion.random_effects(PAIR[:1]), "at least two"),
-        (lambda: fusion.random_effects(bc.from_estimate([1, 1], 1)), "identical"),
+        (lambda: fusion.random_effects(bc.from_estimate([1, 1], 1), method="hksj"), "identical"),
     ],
 )
 def test_bad_input(call, words):

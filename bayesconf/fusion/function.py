@@ -20,6 +20,8 @@ _STEP = 1e-6
 _CLOUD = 1024
 #: Past this many standard errors, differences fail near a pole, and the score is held constant.
 _REACH = 1e4
+#: The focus has to be defined wherever the deviance is below this.
+_PLAUSIBLE = 12.0
 
 
 class _Surface:
@@ -101,9 +103,15 @@ class _Profile:
             raise InputError("focus does not vary with the sources' parameters.")
         cloud = surface.scatter(-0.5, 1.0)
         values = self._line(cloud)
+        heights = self._squares(cloud)
+        if (heights[np.isnan(values)] < self.least + _PLAUSIBLE).any():
+            raise InputError(
+                "focus is undefined at values that the sources find plausible. Make each source "
+                "on the scale that keeps it in range, such as scale='log' for a positive one."
+            )
         order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
         self.cloud, self.values = cloud[order], values[order]
-        self.heights = self._squares(self.cloud)
+        self.heights = heights[order]
         # The focus cannot pass a value at which distant points pile up.
         wide = self._line(surface.scatter(0, 8))
         ends = np.nanquantile(wide, [[0, 1], [0.005, 0.995]], method="nearest")
@@ -206,8 +214,17 @@ def profile(panel: Panel, focus: Callable[..., Any], support: Any) -> Combined:
         """Walk outwards once, so that every later search starts near its answer."""
         fit = fits[0]
         nodes = np.unique(np.clip(spread_nodes(scale, fit.centre, fit.spread), *fit.reach))
-        for t in nodes[np.argsort(np.abs(nodes - fit.centre))]:
-            known[t] = fit.root(t, remember=True)
+        for end, outwards in enumerate(
+            (nodes[nodes < fit.centre][::-1], nodes[nodes >= fit.centre])
+        ):
+            last = np.nan
+            for t in outwards:
+                known[t] = fit.root(t, remember=True)
+                # Once the score has its limit at a bound, nearer values only lose digits.
+                if not scale.is_linear and abs(t - fit.centre) > 10 and abs(known[t] - last) < 2e-3:
+                    reach[0, end] = t
+                    break
+                last = known[t]
 
     known: dict[float, float] = {}
     reach = np.array([fit.reach for fit in fits])

@@ -27,6 +27,7 @@ from bayesconf.results.counts import score_from_tails
 from bayesconf.results.roots import solve_between
 
 MEAN_METHODS = {
+    "mixture": "the normal CD for a known spread, averaged over the Q-profile CD of the spread",
     "hksj": "Hartung, Knapp, Sidik and Jonkman's t ratio, at the Paule-Mandel spread",
     "modified-hksj": "Hartung, Knapp, Sidik and Jonkman's t ratio, with a scale of at least one",
     "dl": "DerSimonian and Laird's normal approximation, which takes the spread as known",
@@ -41,14 +42,12 @@ class _Fit:
     slopes: Array
 
 
-def _step(z: Array, slopes: Array, u: Array, tau: Array, is_free: bool) -> tuple[Array, ...]:
+def _step(z: Array, slopes: Array, u: Array, tau: Array) -> tuple[Array, ...]:
     """The Gauss-Newton changes in mu and in the standardised effects u, and the variance of mu."""
     at_mean, weights = z - slopes * tau * u, 1 / (1 + (tau * slopes) ** 2)
     with np.errstate(divide="ignore", invalid="ignore"):
         variance = 1 / (weights * slopes**2).sum(axis=1)
-        shift = (
-            -(weights * slopes * at_mean).sum(axis=1) * variance if is_free else np.zeros(len(z))
-        )
+        shift = -(weights * slopes * at_mean).sum(axis=1) * variance
     return shift, -tau * slopes * weights * (at_mean + slopes * shift[:, None]) - u, variance
 
 
@@ -73,15 +72,13 @@ class RandomEffects:
                 "all at the same end of their range. Use fuse for a common parameter."
             )
 
-    def fit(self, tau: Array, rows: Array, mu: Array | None = None) -> _Fit:
-        """Minimise over each source's parameter, and over the mean unless it is given."""
-        panel, tau, is_free = self.panel, tau[:, None], mu is None
+    def fit(self, tau: Array, rows: Array) -> _Fit:
+        """Minimise over each source's parameter, and over the mean."""
+        panel, tau = self.panel, tau[:, None]
         centre, spread = (guide[rows] for guide in panel.guides)
-        mean = panel.pooled[0][rows] if mu is None else mu
+        mean = panel.pooled[0][rows]
         slopes = panel.is_informative[rows] / spread
-        shift, u, variance = _step(
-            (mean[:, None] - centre) * slopes, slopes, 0 * centre, tau, is_free
-        )
+        shift, u, variance = _step((mean[:, None] - centre) * slopes, slopes, 0 * centre, tau)
         mean = mean + shift
         z = panel.scores(mean[:, None] + tau * u, rows)
         q, length = (z**2 + u**2).sum(axis=1), np.ones(len(rows))
@@ -93,7 +90,7 @@ class RandomEffects:
             slopes[live] = (
                 (panel.scores(t + h, rows[live]) - panel.scores(t - h, rows[live])) / 2 / h
             )
-            shift, move, variance[live] = _step(z[live], slopes[live], u[live], tau[live], is_free)
+            shift, move, variance[live] = _step(z[live], slopes[live], u[live], tau[live])
             new_mean, new_u = mean[live] + length[live] * shift, u[live] + length[live, None] * move
             new_z = panel.scores(new_mean[:, None] + tau[live] * new_u, rows[live])
             fall = q[live] - (new_z**2 + new_u**2).sum(axis=1)
@@ -142,40 +139,40 @@ class RandomEffects:
             factor = weights.sum(axis=1) - (weights**2).sum(axis=1) / weights.sum(axis=1)
             return np.asarray(np.sqrt(np.maximum(self._common.q - self.df, 0) / factor))
 
+    def _derivation(self, words: str) -> str:
+        return f"Random effects over {len(self.panel.names)} sources: {words}."
+
     def _facts(self, tau: Array) -> dict[str, float]:
         q, df = float(self._common.q[0]), float(self.df[0])
         share = 1 - df / q if q > df else 0.0
         return {"tau": float(tau[0]) / line_units(self.scale), "Q": q, "df": df, "I2": share}
 
     def mean(self, method: str) -> Combined:
+        if method == "mixture":
+            return self.mixture(is_new=False)
         tau = self._dersimonian_laird if method == "dl" else self._paule_mandel
         best = self.fit(tau, self.rows)
         df = self.df + (np.inf if method == "dl" else 0)
         factor = (
             np.where(best.q > 1e-12, best.q / self.df, np.nan) if method == "hksj" else 1 + 0 * tau
         )
-        spread = np.sqrt(best.variance * factor)
+        spread = np.where(np.isnan(best.q), np.nan, np.sqrt(best.variance * factor))
 
         def score(t: Array, rows: Array) -> Array:
-            if self.panel.is_normal:
-                return student_score((t - best.mu[rows]) / spread[rows], df[rows])
-            rise = np.maximum(self.fit(tau[rows], rows, t).q - best.q[rows], 0)
-            return student_score(
-                np.sign(t - best.mu[rows]) * np.sqrt(rise / factor[rows]), df[rows]
-            )
+            return student_score((t - best.mu[rows]) / spread[rows], df[rows])
 
         if np.isnan(factor).all():
             raise NotApplicableError(
                 "The sources' estimates are identical, which leaves method='hksj' no scale. Use "
-                "method='modified-hksj'."
+                "method='mixture'."
             )
-        derivation = f"Random effects over {len(self.panel.names)} sources: {MEAN_METHODS[method]}."
+        derivation = self._derivation(MEAN_METHODS[method])
         found = Combined(score, self.scale, best.mu, spread, method, derivation, best.mu)
         found.facts = self._facts(tau) | {"se": float(spread[0]) / line_units(self.scale)}
         if factor[0] ** 0.5 * stats.t.ppf(0.975, df[0]) < 1.959:
             found.warnings.append(
                 "The sources agree so closely that the 95% interval is narrower than if they "
-                "shared one parameter. method='modified-hksj' never is."
+                "shared one parameter. method='mixture' never is."
             )
         return found
 
@@ -189,40 +186,40 @@ class RandomEffects:
                 np.where(self._common.q[rows] < 1e-9, -8.0, -np.inf)
             )
 
-        derivation = (
-            f"Random effects over {len(self.panel.names)} sources: the Q-profile, which refers the "
-            "weighted sum of squares to the chi-square distribution."
+        derivation = self._derivation(
+            "the Q-profile, which refers the weighted sum of squares to the chi-square distribution"
         )
         guides = self._typical, 1 / np.sqrt(self.df)
         facts = self._facts(self._paule_mandel)
         return Combined(score, SCALES["log"], *guides, "q-profile", derivation, facts=facts)
 
-    def prediction(self) -> Combined:
-        """Average the normal prediction for a known spread over the spread's CD.
+    def mixture(self, *, is_new: bool) -> Combined:
+        """Average the normal answer for a known spread over the spread's CD.
 
-        With negligible standard errors this is Student's exact prediction interval.
+        It is for the mean, or for a new source's parameter. With negligible standard errors these
+        are Student's exact intervals.
         """
         atom = -chi2_score(self._common.q, self.df)[:, None]
         nodes, weights = np.polynomial.legendre.leggauss(64)
         start, stop = np.clip(atom, -6, 5.4), 5.5
         z = start + (stop - start) * (nodes + 1) / 2
-        masses = np.hstack([ndtr(atom), stats.norm.pdf(z) * weights * (stop - start) / 2])
+        masses = np.hstack([ndtr(start), stats.norm.pdf(z) * weights * (stop - start) / 2])
         masses /= masses.sum(axis=1, keepdims=True)
         q = np.hstack([np.full_like(atom, np.inf), stats.chi2.ppf(ndtr(-z), self.df[:, None])])
         each = np.repeat(self.rows, q.shape[1])
         tau = self._tau_at(q.ravel(), each)
         fits = self.fit(tau, each)
-        means, spreads = fits.mu.reshape(q.shape), np.sqrt(fits.variance + tau**2).reshape(q.shape)
+        means, spreads = (
+            fits.mu.reshape(q.shape),
+            np.sqrt(fits.variance + is_new * tau**2).reshape(q.shape),
+        )
 
         def score(t: Array, rows: Array) -> Array:
             ratio = (t[:, None] - means[rows]) / spreads[rows]
-            tails = (logsumexp(log_ndtr(s * ratio), axis=1, b=masses[rows]) for s in (1, -1))
+            tails = (logsumexp(log_ndtr(s * ratio) + np.log(masses[rows]), axis=1) for s in (1, -1))
             return score_from_tails(*tails)
 
-        derivation = (
-            f"Random effects over {len(self.panel.names)} sources: the normal prediction of a new "
-            "source's parameter, averaged over the Q-profile CD of the spread."
-        )
+        derivation = self._derivation(MEAN_METHODS["mixture"])
         guides = (masses * means).sum(axis=1), np.exp((masses * np.log(spreads)).sum(axis=1))
         facts = self._facts(self._paule_mandel)
-        return Combined(score, self.scale, *guides, "q-profile mixture", derivation, facts=facts)
+        return Combined(score, self.scale, *guides, "mixture", derivation, facts=facts)

@@ -119,12 +119,12 @@ def _common(panel: Panel, method: str, weights: Any) -> Combined:
 def run_random_effects(panel: Panel, focus: str = "mean", method: str | None = None) -> Combined:
     choose("focus", focus, dict.fromkeys(["mean", "spread", "new"]))
     if focus == "mean":
-        choose("method", method or "hksj", MEAN_METHODS)
-        return RandomEffects(panel).mean(method or "hksj")
+        choose("method", method or "mixture", MEAN_METHODS)
+        return RandomEffects(panel).mean(method or "mixture")
     if method is not None:
         raise InputError(f"method applies to focus='mean' only; the focus is {focus!r}.")
     effects = RandomEffects(panel)
-    return effects.spread() if focus == "spread" else effects.prediction()
+    return effects.spread() if focus == "spread" else effects.mixture(is_new=True)
 
 
 def fuse(
@@ -193,7 +193,8 @@ def random_effects(
         ``"mean"``; ``"spread"``, their standard deviation, whose CD has an atom at zero; or
         ``"new"``, the parameter of a further source.
     method
-        For the mean: ``"hksj"`` (the default), ``"modified-hksj"`` or ``"dl"``.
+        For the mean: ``"mixture"`` (the default), which averages over the CD of the spread;
+        ``"hksj"`` or ``"modified-hksj"`` (Hartung and Knapp); or ``"dl"`` (DerSimonian and Laird).
     name
         The label of the result.
     """

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from bayesconf.report.forest import MOST_LABELS
 from bayesconf.report.tables import Table
 from bayesconf.report.view import suits_log
 from bayesconf.results.comparison import Comparison
-from bayesconf.results.distribution import Distribution
+from bayesconf.results.distribution import Distribution, Posterior
 from bayesconf.results.study import Study
 from bayesconf.results.versions import versions
 
@@ -96,8 +96,9 @@ def section(
 
 
 def _default_null(found: Sequence[Distribution]) -> float | None:
-    """Zero, where the focus may lie on either side of it or has an atom there."""
+    """Zero, if it carries an atom, or is inside the support and not utterly rejected."""
     is_inside = all(d.support()[0] < 0 < d.support()[1] for d in found)
+    is_inside = is_inside and any(d.pvalue(0.0) > 1e-8 for d in found)
     return 0.0 if is_inside or any(d.atoms.get(0.0, 0) > 1e-3 for d in found) else None
 
 
@@ -108,7 +109,10 @@ def _answers(
     if found:
         yield Figures(list(_plots(comparison, found, null, level)))
     yield Heading("Intervals and probabilities", depth)
-    yield tables.comparison_table(comparison, level)
+    summary = tables.comparison_table(comparison, level)
+    # With the method last, the numbers are in view on a phone.
+    order = sorted(summary.header, key=lambda column: column == "method")
+    yield replace(summary, cells=summary.cells[order])
     if not found:
         return
     yield tables.interval_table(comparison, sorted({0.5, 0.8, 0.9, 0.99, level}))
@@ -135,7 +139,8 @@ def _plots(
             "Densities. An atom is a stem, labelled with its mass.", partial(draw, kind="pdf")
         )
     rows = partial(draw, kind="forest", levels=(0.5, level))
-    yield Plot(f"Medians, with 50% and {label} intervals.", rows, max(3.3, 0.2 * len(found)))
+    if len(found) > 1:
+        yield Plot(f"Medians, with 50% and {label} intervals.", rows, max(3.3, 0.2 * len(found)))
     fused = next((each for each in found if getattr(each, "sources", None)), None)
     if fused is not None:
         draw, count = partial(fused.plot, levels=level, null=null), len(fused.sources)  # type: ignore[attr-defined]
@@ -175,8 +180,10 @@ def _derivations(comparison: Comparison, depth: int) -> Iterator[Block]:
     yield from (Paragraph(str(note)) for note in notes)
     for name, found in comparison.items():
         told = found.diagnostics
-        words = [f"Computed by {found.method}"]
-        words += [told[key] for key in ("derivation", "reason") if told.get(key)]
+        prefix = "Prior: " if isinstance(found, Posterior) else ""
+        words = [prefix + str(told["derivation"])] if told.get("derivation") else []
+        words += [f"Method: {found.method}"] if found.method != name or not words else []
+        words += [told["reason"]] if told.get("reason") else []
         words += [f"Warning: {warning}" for warning in told.get("warnings", ())]
         facts = {key: x for key, x in told.items() if key not in _TOLD and _is_plain(x)}
         words += [f"Diagnostics: {_text(facts)}"] if facts else []
@@ -201,7 +208,9 @@ def _text(value: Any, depth: int = 0) -> str:
         return f"[{', '.join(parts)}]" if parts else ""
     if value is None:
         return ""
-    return f"{value:.4g}" if np.asarray(value).dtype.kind == "f" else str(value)
+    if np.asarray(value).dtype.kind != "f":
+        return str(value)
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
 def _provenance(lead: str, provenance: Mapping[str, Any]) -> Paragraph:

@@ -55,7 +55,7 @@ def write_report(
         Likewise, studies. Each joins the section with its title or its focus, or gets its own.
     null
         The value at which to give tail probabilities, or one for each title or focus. By default
-        it is zero, where the focus can lie on either side of zero or has an atom there.
+        it is zero, unless that is impossible or utterly rejected.
     ci_prob
         The level of the main intervals.
     title, notes

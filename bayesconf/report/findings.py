@@ -66,7 +66,7 @@ def _agreement(gaps: pd.DataFrame, cd: str) -> list[str]:
 def of_comparison(comparison: Comparison, level: float = 0.95) -> list[str]:
     """The first CD's answer, and how far each posterior is from it."""
     cds = [name for name, found in comparison.items() if not isinstance(found, Posterior)]
-    shown = cds[:1] if 0 < len(cds) < len(comparison) else list(comparison)[:4]
+    shown = cds[:1] if 0 < len(cds) < len(comparison) else list(comparison)[:6]
     sentences = [_answer(name, comparison[name], level) for name in shown]
     if cds and comparison[cds[0]].has_cdf:
         sentences += _agreement(comparison.gaps(), cds[0])
@@ -132,7 +132,12 @@ def of_study(study: Study, level: float = 0.95) -> list[str]:
     )
     margin = 200 * np.sqrt(level * (1 - level) / sizes["replicate"])
     error = "" if study.is_exact else f", give or take {margin:.1f} points"
-    return [
+    sentences = [
         f"The coverage of {percent(level)} intervals was measured {effort(study)} {where}{error}.",
         *(f"{_VERDICTS[key]}: {_joined(names)}." for key, names in groups.items() if names),
     ]
+    misses = (summary[["truth_below", "truth_above"]] - (1 - level) / 2).max(axis=1)
+    worst = misses.groupby(summary["procedure"]).max().dropna()
+    if len(worst) > 1 and not any(groups[key] for key in ("holds", "wide", "failing")):
+        sentences.append(f"None is calibrated throughout; {worst.idxmin()} comes nearest.")
+    return sentences

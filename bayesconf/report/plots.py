@@ -50,6 +50,7 @@ def plot_curves(
     xlim: tuple[float, float] | None = None,
     xscale: str | None = None,
     yscale: str = "linear",
+    xlabel: str | None = None,
     sources: Mapping[str, Distribution] | None = None,
     **line: Any,
 ) -> Axes:
@@ -70,6 +71,8 @@ def plot_curves(
         The range of the focus to draw.
     xscale, yscale
         ``"linear"`` or ``"log"``. Ratios drawn with their sources take a log axis by default.
+    xlabel
+        By default, the name of the focus.
     sources
         Further distributions, drawn in grey behind the others.
     **line
@@ -94,12 +97,15 @@ def plot_curves(
     is_ratio = bool(sources) and all(d.support() == (0, np.inf) for d in everything)
     is_log = is_logarithmic(xscale or ("log" if is_ratio else "linear"), everything)
     marks = [x for x in (null, *(region or ())) if x is not None]
-    low, high = xlim or view(everything, is_log, marks)
+    # Sources are shown out to a lower level than the curves in front of them.
+    behind = [d.region(max(marked, default=0.9) if kind == "forest" else 0.8) for d in everything]
+    marks += [end for pieces in behind[len(distributions) :] for end in np.ravel(pieces)]
+    low, high = xlim or view(list(distributions.values()), is_log, marks)
     if not (np.isfinite(high - low) and (0 if is_log else -np.inf) < low < high):
         raise InputError(f"xlim must be finite, increasing and, on a log axis, positive: {xlim}.")
 
     ax = axes(ax, 1 + 0.22 * len(everything) if kind == "forest" else None)
-    set_focus_axis(ax, literal(everything[0].focus), low, high, is_log)
+    set_focus_axis(ax, literal(xlabel or everything[0].focus), low, high, is_log)
     if null is not None:
         ax.axvline(null, **_GUIDE)
     if region is not None:
@@ -114,9 +120,11 @@ def plot_curves(
         x = grid(source, low, high, is_log, 200)
         faint = {"color": "0.6", "linewidth": 0.9, "alpha": min(1, 5 / len(sources) ** 0.5)}
         _named(ax.plot(x, height(source, x), **faint)[0], None if i else "sources")
-    peaks = [line_.get_ydata() for line_ in ax.get_lines() if line_.get_gid() == _DENSITY]
+    peaks = [old.get_ydata() for old in ax.get_lines() if old.get_gid() == _DENSITY]
     for name, found in distributions.items():
-        style = {"color": palette[name], "linestyle": "--" if isinstance(found, Posterior) else "-"}
+        # Dashes go on top, so that both lines show where a posterior and a CD coincide.
+        dashes = {"linestyle": "--", "zorder": 2.1} if isinstance(found, Posterior) else {}
+        style = {"color": palette[name], "linestyle": "-"} | dashes
         x = grid(found, low, high, is_log)
         drawn = _draw(ax, kind, found, x, style | line)
         _named(drawn, line.get("label", name) + _share(found, region))
