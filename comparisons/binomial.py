@@ -13,7 +13,7 @@ import bayesconf as bc
 entry = Entry(__file__, __doc__)
 with pm.Model():
     pm.Binomial("y", 20, pm.Uniform("p", 0, 1), observed=8)
-    options = entry.procedures("wald", "conditional")
+    options = entry.procedures("conditional", "wald", quick="conditional")
     both = bc.compare("p", **options)
     truths = [{"p": p} for p in np.linspace(0.02, 0.5, entry.pick(25, 2))]
     study = bc.coverage("p", truth=truths, exact=True, widths=False, **options)

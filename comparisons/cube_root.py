@@ -36,7 +36,8 @@ def limit_draws(count, step=0.01):
 
 with pm.Model():
     pm.Normal("y", pm.Flat("mode"), 1, observed=rng.normal(size=N))
-    chernoff = bc.methods.Pivot(statistic, limit_draws(entry.pick(20_000, 2000)), name="chernoff")
+    limit = bc.fusion.from_draws(limit_draws(entry.pick(40_000, 2000)))
+    chernoff = bc.methods.Pivot(statistic, limit.cdf, name="chernoff")
     options = {"priors": (), "methods": [chernoff, "wald"], **entry.options}
     both = bc.compare("mode", **options)
     study = bc.coverage("mode", truth={"mode": 0.0}, replicates=entry.pick(4000, 40), **options)

@@ -30,9 +30,9 @@ class Entry:
     def pick(self, full, small):
         return small if self.is_small else full
 
-    def procedures(self, *methods):
-        """The default priors beside these methods; when small, only the last method."""
-        chosen = {"priors": (), "methods": methods[-1:]}
+    def procedures(self, *methods, quick="profile"):
+        """The default priors beside these methods; when small, only the quick method."""
+        chosen = {"priors": (), "methods": [quick]}
         return self.options | self.pick({"methods": methods}, chosen)
 
     def finish(self, finding, comparisons=(), coverage=(), data=None, **options):

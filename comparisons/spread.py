@@ -17,7 +17,7 @@ exact = bc.fusion.RandomEffects(lambda d: bc.from_estimate(d["y"], se), "spread"
 with pm.Model():
     total = pm.math.sqrt(pm.HalfFlat("tau") ** 2 + se**2)
     pm.Normal("y", pm.Flat("mu"), total, observed=table["yi"])
-    options = entry.procedures("profile", exact)
+    options = entry.procedures(exact, "profile", quick=exact)
     both = bc.compare("tau", **options)
     study = bc.coverage(
         "tau",

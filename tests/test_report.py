@@ -80,7 +80,7 @@ def test_a_browser_shows_the_page_offline_and_without_errors(page):
         assert [url for url in requests if not url.startswith("data:")] == [page.as_uri()]
         assert not complaints
         assert all(name in tab.inner_text("body") for name in NAMES)
-        assert tab.evaluate("[...document.images].filter(i => i.naturalWidth > 0).length") == 10
+        assert tab.evaluate("[...document.images].filter(i => i.naturalWidth > 0).length") == 9
         assert tab.evaluate("document.documentElement.scrollWidth") <= 375
 
 

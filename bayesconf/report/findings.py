@@ -111,10 +111,10 @@ def _verdict(rows: pd.DataFrame, level: float, is_exact: bool, count: int) -> tu
 
 
 _VERDICTS = {
-    "holds": "Calibrated, as far as this study can tell, and so the first choice",
-    "wide": "Safe, but covering more often than stated",
+    "holds": "Calibrated, as far as this study can tell, and so to be trusted",
+    "wide": "Safe, though covering more often than stated at some truth",
     "lopsided": "Missing too often on one side",
-    "short": "Covering too seldom to be trusted at this level",
+    "short": "Covering less often than stated",
     "failing": "Unresolved, because too many data sets got no answer",
     "silent": "Without any answer",
 }

@@ -130,7 +130,8 @@ class Comparison(Mapping[str, Distribution]):
         """Overlay the confidence curves; see `bayesconf.report.plots.plot_curves`."""
         from bayesconf.report.plots import plot_curves
 
-        return plot_curves(dict(self), ax=ax, **({"xlabel": self.focus} | options))
+        options.setdefault("xlabel", self.focus)
+        return plot_curves(dict(self), ax=ax, **options)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a NetCDF file that `bayesconf.load` opens without the model."""
