@@ -21,8 +21,9 @@ from bayesconf.errors import (
 
 if TYPE_CHECKING:
     from bayesconf import fusion, methods, nonparametric, priors
-    from bayesconf.api.analysis import compare, confidence, posterior, prior
+    from bayesconf.api.analysis import compare, confidence, posterior
     from bayesconf.api.coverage import coverage
+    from bayesconf.api.research import implied_prior, information, prior
     from bayesconf.fusion import from_estimate, from_interval, fuse
     from bayesconf.nonparametric import quantile_curve
     from bayesconf.report.document import write_report
@@ -56,6 +57,8 @@ __all__ = [
     "from_interval",
     "fuse",
     "fusion",
+    "implied_prior",
+    "information",
     "load",
     "methods",
     "nonparametric",
@@ -67,7 +70,8 @@ __all__ = [
 ]
 
 _HOMES = {
-    **dict.fromkeys(("compare", "confidence", "posterior", "prior"), "api.analysis"),
+    **dict.fromkeys(("compare", "confidence", "posterior"), "api.analysis"),
+    **dict.fromkeys(("implied_prior", "information", "prior"), "api.research"),
     "coverage": "api.coverage",
     **dict.fromkeys(("Distribution", "Posterior"), "results.distribution"),
     **dict.fromkeys(("from_estimate", "from_interval", "fuse"), "fusion"),

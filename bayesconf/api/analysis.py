@@ -13,13 +13,10 @@ from bayesconf.api.resolve import (
     read_model,
 )
 from bayesconf.bayes import posterior as bayes
-from bayesconf.bridge.model import GraphModel, context_model
 from bayesconf.errors import NotApplicableError
-from bayesconf.likelihood.problem import Problem
 from bayesconf.methods import Method
 from bayesconf.methods import analysis as frequentist
 from bayesconf.priors import Prior
-from bayesconf.priors.view import DerivedPrior
 from bayesconf.results.comparison import Comparison
 from bayesconf.results.distribution import Distribution, Posterior
 
@@ -62,7 +59,7 @@ def confidence(
 def posterior(
     focus: Any,
     *,
-    prior: str | Prior = "jeffreys",
+    prior: str | Prior = "reference",
     model: Any = None,
     random: Sequence[str] | None = None,
     potentials: Mapping[str, str] | None = None,
@@ -111,19 +108,3 @@ def compare(
         except NotApplicableError as error:
             outcomes[procedure.name] = error
     return Comparison(sample.problem.model.focus_name, outcomes)
-
-
-def prior(
-    name: str | Prior,
-    focus: Any = None,
-    *,
-    model: Any = None,
-    random: Sequence[str] | None = None,
-    potentials: Mapping[str, str] | None = None,
-    random_seed: Any = None,
-    progressbar: bool = True,
-) -> DerivedPrior:
-    """A prior derived from the model. The other arguments are those of `confidence`."""
-    chosen = as_prior(name)
-    problem = Problem.from_data(GraphModel(context_model(model), focus, random, potentials))
-    return DerivedPrior(chosen.name, chosen.density(problem))

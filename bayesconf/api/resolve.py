@@ -18,7 +18,7 @@ from bayesconf.results.checks import as_seed
 
 T = TypeVar("T", Method, Prior)
 
-DEFAULT_PRIORS = ("flat", "jeffreys")
+DEFAULT_PRIORS = ("flat", "jeffreys", "reference")
 DEFAULT_METHODS = ("auto",)
 
 

@@ -8,10 +8,13 @@ import numpy as np
 
 from bayesconf._types import Array
 from bayesconf.bayes.proposal import Points, Proposal, refit, standard_points
+from bayesconf.bayes.shrinkage import Shrinkage
 from bayesconf.bayes.target import Target
 from bayesconf.bayes.weights import effective_size, normalise
 from bayesconf.likelihood.fit import loglik_derivatives
 from bayesconf.likelihood.kernels import take
+
+AnyProposal = Proposal | Shrinkage
 
 #: Replicates choose among this many randomisations, so that their errors average out.
 _POOL = 64
@@ -49,13 +52,13 @@ def slices(count: int, numbers_each: int) -> Iterator[slice]:
 
 
 def log_weights(
-    target: Target, rows: Array, proposal: Proposal, points: Points
+    target: Target, rows: Array, proposal: AnyProposal, points: Points
 ) -> tuple[Array, Array]:
     z, log_density = proposal.draw(points)
     return z, target.weigh(z, target.loglik(z, rows) - log_density)
 
 
-def sample(target: Target, rows: Array, proposal: Proposal, count: int) -> Cloud:
+def sample(target: Target, rows: Array, proposal: AnyProposal, count: int) -> Cloud:
     points = pooled_points(target.sample.seeds[rows], count, target.size)
     z, logs = log_weights(target, rows, proposal, points)
     return Cloud(rows, z, normalise(logs))
@@ -69,7 +72,7 @@ def schedule(size: int) -> list[tuple[int, int]]:
     return [(min(base * factor, 2**16), min(components, most)) for factor, components in rounds]
 
 
-def adapt(target: Target, proposal: Proposal, cloud: Cloud, components: int) -> Proposal:
+def adapt(target: Target, proposal: AnyProposal, cloud: Cloud, components: int) -> AnyProposal:
     """Move a proposal towards its target, in steps small enough for the cloud to support."""
     weights, count = cloud.weights, cloud.weights.shape[1]
     empty = ~weights.any(axis=1)
@@ -82,6 +85,9 @@ def adapt(target: Target, proposal: Proposal, cloud: Cloud, components: int) -> 
         flatter = weights[starved] ** 0.7
         weights[starved] = flatter / flatter.sum(axis=1, keepdims=True)
     centre = (weights[:, None, :] @ cloud.z)[:, 0]
+    if isinstance(proposal, Shrinkage):
+        offsets = cloud.z - centre[:, None]
+        return target.shrinkage(cloud.rows, centre, (offsets * weights[..., None]).mT @ offsets)
     fitted = min(components, _MOST_FITTED)
     core = replace(
         proposal[:, :fitted], weights=normalise(np.log(proposal.weights[:, :fitted] + 1e-9))

@@ -30,7 +30,7 @@ class Integral:
     diagnostics: dict[str, Any]
 
 
-def integrate(target: Target, proposal: Proposal) -> Integral:
+def integrate(target: Target, proposal: importance.AnyProposal) -> Integral:
     """By importance sampling if a proposal can be adapted to the posterior, else by NUTS."""
     proposal, cloud = _adapted(target, proposal)
     efficiency = float(effective_size(cloud.weights)[0]) / cloud.weights.shape[1]
@@ -38,7 +38,9 @@ def integrate(target: Target, proposal: Proposal) -> Integral:
     return found or by_nuts(target, 0, cloud.z[0], cloud.weights[0], TARGET_ERROR)
 
 
-def _adapted(target: Target, proposal: Proposal) -> tuple[Proposal, importance.Cloud]:
+def _adapted(
+    target: Target, proposal: importance.AnyProposal
+) -> tuple[importance.AnyProposal, importance.Cloud]:
     row = np.zeros(1, dtype=int)
     rounds = importance.schedule(target.size)
     cloud = importance.sample(target, row, proposal, 2 * rounds[0][0])
@@ -55,7 +57,7 @@ def _adapted(target: Target, proposal: Proposal) -> tuple[Proposal, importance.C
     return best
 
 
-def _by_importance(target: Target, proposal: Proposal) -> Integral | None:
+def _by_importance(target: Target, proposal: importance.AnyProposal) -> Integral | None:
     """Add independent randomisations of a Sobol set until their spread is small enough."""
     rng = np.random.default_rng(target.sample.seeds[0])
     size, proposal = target.size, proposal.defended()
@@ -92,7 +94,7 @@ def _by_importance(target: Target, proposal: Proposal) -> Integral | None:
                 "components": proposal.components - 1,
             }
             return Integral(marginal, z, weights[: len(z)], "importance sampling", diagnostics)
-        if mends and weights.max() * len(weights) > 50:
+        if mends and isinstance(proposal, Proposal) and weights.max() * len(weights) > 50:
             cloud = importance.Cloud(
                 row, np.concatenate(kept)[None], weights[None, : len(kept) * count]
             )

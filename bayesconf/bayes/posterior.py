@@ -20,7 +20,8 @@ from bayesconf.results.status import Status, is_answer
 
 
 def analyse(prior: Prior, sample: Sample) -> Posterior:
-    target = Target(sample, prior.density(sample.problem))
+    target = Target.of(sample, prior.density(sample.problem))
+    propriety.require_integrable_pole(target, prior.name)
     problem, row = target.problem, np.zeros(1, dtype=int)
     modes, count = target.modes(row)
     best = modes.best_of(count)
@@ -31,10 +32,10 @@ def analyse(prior: Prior, sample: Sample) -> Posterior:
     if not target.prior.is_proper and (leak := propriety.escapes(target, row, best)[0]).any():
         raise ImproperPosteriorError(
             f"The posterior under the {prior.name!r} prior is improper: its mass escapes as "
-            f"{propriety.describe(problem.frame, best.z[0], leak)}. Bound the parameters "
+            f"{propriety.describe(problem.frame, leak)}. Bound the parameters "
             "concerned, or use a prior that falls off there."
         )
-    integral = integrate(target, target.laplace(modes, count, row))
+    integral = integrate(target, target.proposal(modes, count, row))
     marginal = integral.marginal
     warnings = []
     if marginal.mcse > TARGET_ERROR:
@@ -42,7 +43,14 @@ def analyse(prior: Prior, sample: Sample) -> Posterior:
             f"The posterior's probabilities have a Monte Carlo error of {marginal.mcse:.2g}, above "
             f"the usual {TARGET_ERROR}; the sampler reached its limit on work."
         )
-        warn(warnings[-1])
+    low, high = np.interp(target.prior.trusted, marginal.t, marginal.cdf, left=0, right=1)
+    if (outside := low + 1 - high) > 0.005:
+        warnings.append(
+            f"A share of {outside:.3f} of the posterior lies where the prior of the focus is "
+            "extrapolated from its table."
+        )
+    for message in warnings:
+        warn(message)
     notes = {"notes": list(problem.model.notes), "warnings": warnings}
     return Posterior(
         marginal.curve(problem.focus.scale),

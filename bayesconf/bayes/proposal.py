@@ -30,6 +30,13 @@ def degrees_of_freedom(size: int) -> float:
     return 3.0 + size
 
 
+def log_student(distance: Array, size: int) -> Array:
+    """The standard t density at a squared distance from its centre."""
+    df = degrees_of_freedom(size)
+    constant = gammaln((df + size) / 2) - gammaln(df / 2) - size / 2 * np.log(df * np.pi)
+    return np.asarray(constant - (df + size) / 2 * np.log1p(distance / df))
+
+
 @lru_cache(maxsize=16)
 def _quantile_tables(df: float) -> tuple[Array, Array, Array]:
     """By normal score: asinh of the t quantile, and the log of the next coordinates' radius."""
@@ -90,12 +97,9 @@ class Proposal:
         return int(self.weights.shape[1])
 
     def _log_kernel(self, distance: Array, k: int) -> Array:
-        size = self.means.shape[-1]
-        df = degrees_of_freedom(size)
-        constant = gammaln((df + size) / 2) - gammaln(df / 2) - size / 2 * np.log(df * np.pi)
         with np.errstate(divide="ignore"):
             height = np.log(self.weights[:, k]) - np.linalg.slogdet(self.factors[:, k])[1]
-        return np.asarray(constant + height[:, None] - (df + size) / 2 * np.log1p(distance / df))
+        return np.asarray(height[:, None] + log_student(distance, self.means.shape[-1]))
 
     def log_parts(self, z: Array) -> Array:
         """The weighted log density of each component, with shape (components, rows, points)."""

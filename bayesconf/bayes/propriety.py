@@ -11,9 +11,11 @@ import numpy as np
 
 from bayesconf._types import Array
 from bayesconf.bayes.target import Target
+from bayesconf.errors import ImproperPosteriorError
 from bayesconf.likelihood.frame import Frame
 from bayesconf.likelihood.linalg import bordered, dot
 from bayesconf.likelihood.newton import Optimum
+from bayesconf.likelihood.problem import list_names
 from bayesconf.results.status import Status
 
 #: The log of the factor by which the distance grows at each stage.
@@ -115,25 +117,26 @@ def _follow(
     return leak
 
 
-def describe(frame: Frame, z: Array, direction: Array) -> str:
+def require_integrable_pole(target: Target, name: str) -> None:
+    pole, frame = target.pole, target.problem.frame
+    if pole is not None and pole.order > pole.rank - _SLOWEST:
+        moving = frame.names(np.linalg.eigh(pole.metric)[1][:, -pole.rank :].sum(axis=1))
+        raise ImproperPosteriorError(
+            f"The posterior under the {name!r} prior is improper: its mass escapes into a pole of "
+            f"order {pole.order:.3g} in {pole.rank} dimensions, involving {list_names(moving)}. "
+            "Use a prior whose pole has a lower order."
+        )
+
+
+def describe(frame: Frame, direction: Array) -> str:
     """Name the parameters that run away along a direction, and where to."""
-    change = frame.basis @ direction
-    space = frame.space
-    moving = (
-        frame.names(np.where(frame.is_curved, 0.0, direction))
-        if direction[~frame.is_curved].any()
-        else []
-    )
-    u = frame.unconstrained(z)
+    space, change = frame.space, frame.basis @ direction
+    linear = np.where(frame.is_curved, 0.0, direction)
+    names = frame.names(linear) if np.abs(linear).max() > 0.2 else []
     parts = []
     for i, label in enumerate(space.labels):
-        scale = space.scale_of(i)
-        runs = abs(change[i]) > 0.2 if space.is_curved[i] else label in moving
-        if runs and (space.is_curved[i] or abs(change[i]) > 0.02 * abs(u[i] - frame.origin[i])):
-            significant = space.is_curved[i] or np.abs(direction[~frame.is_curved]).max() > 0.2
-            if not significant:
-                continue
-            end = np.copysign(np.inf, change[i])
+        if abs(change[i]) > 0.2 if space.is_curved[i] else label in names:
+            scale, end = space.scale_of(i), np.copysign(np.inf, change[i])
             place = "its bound" if scale is None else f"{scale.from_line(end):g}"
             parts.append(f"{label!r} goes to {place}")
     return " and ".join(parts[:4]) or "the parameters grow"

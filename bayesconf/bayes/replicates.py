@@ -9,13 +9,13 @@ from scipy.special import ndtr, ndtri
 from bayesconf._types import Array
 from bayesconf.bayes import importance, propriety
 from bayesconf.bayes.integrate import by_nuts
-from bayesconf.bayes.proposal import Proposal
 from bayesconf.bayes.target import Target
 from bayesconf.bayes.weights import is_reliable, normalise
 from bayesconf.errors import ConvergenceError
 from bayesconf.likelihood.linalg import dot
 from bayesconf.likelihood.sample import Fitted, Procedure, Sample
 from bayesconf.priors import Density, Prior
+from bayesconf.priors.poles import Pole
 from bayesconf.results.scale import Scale
 from bayesconf.results.status import Status
 
@@ -72,6 +72,7 @@ class Bayes(Procedure):
     name: str
     prior: Prior
     density: Density | None = None
+    pole: Pole | None = None
     #: Whether every replicate is checked for propriety, rather than only the irregular ones.
     checks_all: bool = False
     batch = 1000
@@ -80,21 +81,33 @@ class Bayes(Procedure):
         density = self.prior.density(pilot.problem)
         density.problem.focus  # noqa: B018 - raises if the focus is not identified
         rows = np.flatnonzero(pilot.fits.fit.status == Status.OK)[:_PILOT_CHECKS]
-        checks_all = False
+        target, checks_all = Target.of(pilot, density), False
+        propriety.require_integrable_pole(target, self.name)
         if len(rows) and not density.is_proper:
-            target = Target(pilot, density)
             modes, count = target.modes(rows)
             checks_all = bool(propriety.escapes(target, rows, modes.best_of(count)).any())
-        return replace(self, density=density, checks_all=checks_all)
+        return replace(self, density=density, pole=target.pole, checks_all=checks_all)
 
     def fit(self, sample: Sample) -> Fitted:
-        target = Target(sample, self.density or self.prior.density(sample.problem))
+        target = (
+            Target(sample, self.density, self.pole)
+            if self.density
+            else Target.of(sample, self.prior.density(sample.problem))
+        )
         marginals = _Marginals(len(sample), target.problem.focus.scale)
         status = np.full(len(sample), Status.OK, dtype=np.int8)
         pending = sample.rows
         shareable = target.problem is sample.problem and not sample.problem.is_rugged
-        if shareable and not self.checks_all:
+        if shareable and not self.checks_all and target.pole is None:
             pending = _around_estimates(target, marginals)
+        elif shareable and not self.checks_all:
+            fits = sample.fits.fit
+            regular, pending = (
+                np.flatnonzero((fits.status == Status.OK) == x) for x in (True, False)
+            )
+            for part in importance.slices(len(regular), 200 * target.size):
+                first = target.proposal(fits[regular[part]], 1, regular[part])
+                _round(target, regular[part], first, 0, marginals, status)
         if len(pending):
             _adaptively(target, pending, marginals, status)
         return Fitted(
@@ -141,21 +154,21 @@ def _adaptively(target: Target, rows: Array, marginals: _Marginals, status: Arra
         status[rows[improper]] = Status.IMPROPER
         proper &= ~improper
     if proper.any():
-        proposal = target.laplace(modes[np.repeat(proper, count)], count, rows[proper])
+        proposal = target.proposal(modes[np.repeat(proper, count)], count, rows[proper])
         _round(target, rows[proper], proposal, 0, marginals, status)
 
 
 def _round(
     target: Target,
     rows: Array,
-    proposal: Proposal,
+    proposal: importance.AnyProposal,
     stage: int,
     marginals: _Marginals,
     status: Array,
 ) -> None:
     rounds = importance.schedule(target.size)
     count = rounds[stage][0]
-    for part in importance.slices(len(rows), count * target.size):
+    for part in importance.slices(len(rows), count * max(target.size, proposal.components)):
         cloud = importance.sample(target, rows[part], proposal[part], count)
         good = is_reliable(cloud.weights, _NEEDED * (1 if stage == 0 else 1.5))
         marginals.add(cloud.rows[good], target.focus(cloud.z[good]), cloud.weights[good])

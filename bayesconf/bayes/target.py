@@ -6,14 +6,16 @@ import numpy as np
 
 from bayesconf._types import Array
 from bayesconf.bayes.proposal import Proposal
+from bayesconf.bayes.shrinkage import Shrinkage
 from bayesconf.bayes.weights import normalise
 from bayesconf.likelihood import kernels
 from bayesconf.likelihood.fit import fit, loglik_derivatives
-from bayesconf.likelihood.linalg import cholesky, diagonals
+from bayesconf.likelihood.linalg import cholesky, diagonals, solve_cholesky
 from bayesconf.likelihood.newton import Constraint, Optimum
 from bayesconf.likelihood.problem import Problem
 from bayesconf.likelihood.sample import Sample
 from bayesconf.priors.base import Density, differences
+from bayesconf.priors.poles import Pole, find_pole
 from bayesconf.results.status import Status
 
 
@@ -23,6 +25,11 @@ class Target:
 
     sample: Sample
     prior: Density
+    pole: Pole | None = None
+
+    @classmethod
+    def of(cls, sample: Sample, prior: Density) -> "Target":
+        return cls(sample, prior, None if prior.is_regular else find_pole(prior))
 
     @property
     def problem(self) -> Problem:
@@ -61,9 +68,10 @@ class Target:
         declared_scale: bool = False,
         iterations: int = 300,
     ) -> Optimum:
-        """Roughly maximise the density in z, or exactly that on the declared scales."""
+        """Roughly maximise the density in z, less any pole; or exactly that on the declared scales."""
         problem = self.problem
-        density = self.prior.declared_scale if declared_scale else self.prior
+        blunted = self.prior if self.pole is None else self.pole.blunted(self.prior)
+        density = self.prior.declared_scale if declared_scale else blunted
         return fit(
             problem.model,
             problem.frame,
@@ -95,6 +103,26 @@ class Target:
             again = self.maximize(np.repeat(rows[lost], len(problem.spares)), spares)
             found.improve(lost, again.best_of(len(problem.spares)))
         return found, count
+
+    def proposal(self, found: Optimum, count: int, rows: Array) -> Proposal | Shrinkage:
+        """A first proposal, from the local modes."""
+        if self.pole is None:
+            return self.laplace(found, count, rows)
+        best = found.best_of(count)
+        return self.shrinkage(rows, best.z, np.linalg.pinv(np.nan_to_num(best.curvature)))
+
+    def shrinkage(self, rows: Array, z: Array, covariance: Array) -> Shrinkage:
+        """Expand the likelihood in the unbounded coordinates; the rest keep the given moments."""
+        assert self.pole is not None
+        problem, curved = self.problem, self.problem.frame.is_curved
+        data = kernels.take(self.sample.data, rows)
+        _, gradient, hessian = loglik_derivatives(problem.model, problem.frame, z, data)
+        precision = np.where(~curved & ~curved[:, None], np.nan_to_num(-hessian), 0.0)
+        if curved.any():
+            precision += np.linalg.pinv(np.where(curved & curved[:, None], covariance, 0.0))
+        precision[np.isnan(cholesky(precision)[:, -1, -1])] = np.eye(self.size)
+        step = solve_cholesky(cholesky(precision), np.nan_to_num(gradient) * ~curved)
+        return Shrinkage.of(self.pole, z + step, precision)
 
     def laplace(self, found: Optimum, count: int, rows: Array) -> Proposal:
         """A proposal with one component at each distinct mode."""

@@ -97,22 +97,20 @@ class GraphModel(Model):
         self._check_size()
         self.initial = _initial(self.space, [values[rv] for rv in self._free])
 
-        self._theta = [_placeholder(rv) for rv in self._free]
+        self.theta = [_placeholder(rv) for rv in self._free]
         self._values = [_placeholder(rv) for rv in model.observed_RVs]
         self._placeholders = dict(
-            zip([*self._free, *model.observed_RVs], [*self._theta, *self._values], strict=True)
+            zip([*self._free, *model.observed_RVs], [*self.theta, *self._values], strict=True)
         )
-        self._terms = [
-            Term(rv.name, self._given_others(rv), value, data, self._theta)
+        self.terms = [
+            Term(rv.name, self._given_others(rv), value, data, self.theta)
             for rv, value, data in zip(model.observed_RVs, self._values, self.data, strict=True)
         ]
         self._extras = [potential.sum() for potential in self._rewired(self._potentials)]
-        self.loglik = self._of_data(
-            pt.add(*[t.logp.sum() for t in self._terms], *self._extras, 0.0)
-        )
-        self.focus = translate(self._theta, pt.cast(self._rewired([expression])[0], "float64"))
-        self.kink = next((term.name for term in self._terms if term.corners), None)
-        self.moving_support = next((t.name for t in self._terms if t.has_moving_support), None)
+        self.loglik = self._of_data(pt.add(*[t.logp.sum() for t in self.terms], *self._extras, 0.0))
+        self.focus = translate(self.theta, pt.cast(self._rewired([expression])[0], "float64"))
+        self.kink = next((term.name for term in self.terms if term.corners), None)
+        self.moving_support = next((t.name for t in self.terms if t.has_moving_support), None)
         self.notes = ()
         if not self.data:
             # A likelihood made only of Potentials still needs something to carry a batch axis.
@@ -127,7 +125,7 @@ class GraphModel(Model):
         return clone_replace([rv], others)[0]
 
     def _of_data(self, outputs: Variable, *more: Variable) -> Function:
-        return translate([*self._theta, *(self._values or [pt.dvector()]), *more], outputs)
+        return translate([*self.theta, *(self._values or [pt.dvector()]), *more], outputs)
 
     def _check_size(self) -> None:
         count = self.space.size
@@ -158,21 +156,21 @@ class GraphModel(Model):
 
     @cached_property
     def predictors(self) -> Function:
-        slots = [slot for term in self._terms for slot in distributions.slots(term.rv)]
-        moving = [slot for slot in slots if sources([slot], self._theta)]
+        slots = [slot for term in self.terms for slot in distributions.slots(term.rv)]
+        moving = [slot for slot in slots if sources([slot], self.theta)]
         if self._potentials:
             # A Potential is one number however many parameters it identifies.
-            moving += sources(self._extras, self._theta)
+            moving += sources(self._extras, self.theta)
         return self._of_data(pt.concatenate([pt.cast(x, "float64").ravel() for x in moving]))
 
     @cached_property
     def softened(self) -> Function:
         softness = pt.dscalar()
-        parts = [term.softened(softness) for term in self._terms]
+        parts = [term.softened(softness) for term in self.terms]
         return self._of_data(pt.add(*parts, *self._extras, 0.0), softness)
 
     def _require_design(self, need: str) -> None:
-        if cause := design.obstacle(self._source, self._terms, self._potentials):
+        if cause := design.obstacle(self._source, self.terms, self._potentials):
             raise NotApplicableError(
                 f"{need}: {cause}. The profile and Wald methods, and flat or declared priors, "
                 "need only the likelihood."
@@ -186,17 +184,17 @@ class GraphModel(Model):
                 f"The support of {self.moving_support!r} depends on the parameters, so the model "
                 "has no Fisher information, which r* and the Jeffreys and reference priors need."
             )
-        return expectation(self._terms)
+        return expectation(self.terms)
 
     @cached_property
     def counts(self) -> Counts | None:
         self._require_design("The distribution of the data is unknown")
-        return read_counts(self._terms)
+        return read_counts(self.terms)
 
     @cached_property
     def _simulator(self) -> Simulator:
         self._require_design("Data cannot be simulated")
-        return Simulator(self._terms, self._theta)
+        return Simulator(self.terms, self.theta)
 
     def simulate(self, theta: Sequence[Array], count: int, rng: np.random.Generator) -> Data:
         return self._simulator(theta, count, rng)
@@ -212,10 +210,10 @@ class GraphModel(Model):
             )
         parts = [
             log_density(self._given_others(rv), value).sum()
-            for rv, value in zip(self._free, self._theta, strict=True)
+            for rv, value in zip(self._free, self.theta, strict=True)
         ]
         parts += [potential.sum() for potential in self._rewired(self._prior_potentials)]
-        return translate(self._theta, pt.add(*parts, 0.0))
+        return translate(self.theta, pt.add(*parts, 0.0))
 
     @property
     def has_proper_prior(self) -> bool:
@@ -231,14 +229,14 @@ class GraphModel(Model):
         return other
 
     def is_scale(self, position: int) -> bool:
-        spreads = [slot for term in self._terms for slot in _spreads(term.rv)]
-        return bool(sources(spreads, [self._theta[position]]))
+        spreads = [slot for term in self.terms for slot in _spreads(term.rv)]
+        return bool(sources(spreads, [self.theta[position]]))
 
     def explain_impossible(self, theta: Sequence[Array]) -> str:
         frame = Frame.at(self.space, self.space.unconstrain(theta), np.ones(self.space.size))
         data = tuple(values[None] for values in self.data)
-        given = dict(zip([*self._theta, *self._values], [*theta, *self.data], strict=False))
-        for term in self._terms:
+        given = dict(zip([*self.theta, *self._values], [*theta, *self.data], strict=False))
+        for term in self.terms:
             for slot in distributions.slots(term.rv):
                 if np.isnan(evaluate([slot], given)[0]).any():
                     return (

@@ -17,7 +17,8 @@ from bayesconf._types import Array
 from bayesconf.bridge import distributions
 from bayesconf.bridge.graphs import evaluate, sources
 from bayesconf.errors import InputError, UnsupportedModelError
-from bayesconf.likelihood.space import Box, Ordered, Parameter, Simplex, Support, ZeroSum
+from bayesconf.likelihood.space import Parameter
+from bayesconf.likelihood.supports import Box, Ordered, Simplex, Support, ZeroSum
 from bayesconf.results.scale import Scale
 
 _MATRIX_VALUED = ("LKJCorr", "LKJCholeskyCov", "Wishart", "StickBreakingWeights", "ICAR")

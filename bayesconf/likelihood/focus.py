@@ -69,6 +69,29 @@ class Focus:
             outer = (self.scale.bend(t)[:, None] * gradient)[:, :, None] * gradient[:, None, :]
             return t, gradient, hessian * shrink[:, :, None] - outer
 
+    def apex(self, z: Array) -> tuple[Array, Array] | None:
+        """c and M, if near z the focus is a power of the length (z - c)' M (z - c), as a norm is."""
+        linear = np.flatnonzero(~self.frame.is_curved)
+        if self.plane is not None or self.scale.is_linear or len(linear) < 2:
+            return None
+        _, gradient, hessian = self.derivatives(z[None])
+        assert hessian is not None
+        slope, bend = gradient[0, linear], hessian[0][np.ix_(linear, linear)]
+        if not np.isfinite(bend).all():
+            return None
+        degree = -slope @ np.linalg.pinv(bend, 1e-10, hermitian=True) @ slope
+        if abs(degree) < 1e-3:
+            return None
+        own = np.sign(degree) * (bend + 2 / degree * np.outer(slope, slope))
+        values = np.linalg.eigvalsh(own)
+        centre, metric = z.copy(), np.zeros((len(z), len(z)))
+        centre[linear] -= np.sign(degree) * np.linalg.pinv(own, 1e-10, hermitian=True) @ slope
+        metric[np.ix_(linear, linear)] = own / values[-1]
+        t = self.line(np.stack([z, centre + 1e-3 * (z - centre)]))
+        is_power = abs(t[1] - t[0] - degree * np.log(1e-3)) < 0.1 * abs(degree)
+        is_length = values[0] > -1e-8 * values[-1] and values[-2] > 1e-8 * values[-1]
+        return (centre, metric) if is_power and is_length else None
+
     def retract(self, z: Array, target: Array) -> Array:
         """Move each point along the gradient until t equals its target; NaN if it never does."""
         if self.plane is not None:
@@ -103,14 +126,14 @@ class Focus:
         return result
 
 
-def _axis_frame(frame: Frame) -> Frame:
+def axis_frame(frame: Frame) -> Frame:
     """A frame whose axes are those of u."""
     units = np.linalg.norm(frame.basis, axis=1)
     return Frame(frame.space, frame.origin, np.diag(units)[:, frame.axes], frame.axes)
 
 
 def _involved(model: Model, frame: Frame, rng: np.random.Generator) -> Array:
-    axial = _axis_frame(frame)
+    axial = axis_frame(frame)
     points = rng.standard_normal((8, frame.size)) * np.geomspace(0.1, 300, 8)[:, None]
     points[0] = 0.0
     points = np.clip(points, -3 * axial.longest_step, 3 * axial.longest_step)
@@ -169,7 +192,7 @@ def _probes(frame: Frame, involved: Array, rng: np.random.Generator) -> list[Arr
 
 def _range(model: Model, frame: Frame, involved: Array, rng: np.random.Generator) -> Scale:
     """Find the infimum and supremum of the focus, by probing and then by optimising."""
-    frame = _axis_frame(frame)
+    frame = axis_frame(frame)
     probes = _probes(frame, involved, rng)
     seen = [kernels.values(model.focus, frame, points) for points in probes]
     close = kernels.values(model.focus, frame, rng.standard_normal((32, frame.size)))

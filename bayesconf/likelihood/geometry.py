@@ -43,6 +43,8 @@ class Geometry:
     redundancy: Redundancy | None
     #: Whether some search climbed a pole of the likelihood.
     has_pole: bool
+    #: For each coordinate of u, a change that matters, judged without the responses.
+    units: Array
 
 
 def _jacobians(model: Model, frame: Frame, z: Array, data: Data) -> list[Array]:
@@ -194,7 +196,7 @@ def survey(model: Model, data: Data, origin: Array) -> Geometry:
     if second.merit[0] > found.merit[0] + 1e-6:
         final = _centre(model, centred, second[:1], data, points[0])
     modes = final.coordinates(centred.unconstrained(_distinct(second, centred, final)))
-    return Geometry(final, modes, redundancy, has_pole and not model.is_discrete)
+    return Geometry(final, modes, redundancy, has_pole and not model.is_discrete, units)
 
 
 def _distinct(found: Optimum, frame: Frame, ruler: Frame) -> Array:

@@ -42,6 +42,8 @@ class Problem:
     def __init__(self, model: Model, geometry: Geometry, scale: Scale | None = None) -> None:
         self.model, self.geometry, self.frame = model, geometry, geometry.frame
         self._scale = scale
+        #: Whether this is for the replicates of a study, rather than the observed data.
+        self.is_simulated = False
         self.home = geometry.modes[0]
         self.is_rugged = len(geometry.modes) > 1
         count = min(starts.start_count(model), 8)
@@ -62,6 +64,7 @@ class Problem:
         u = model.space.unconstrain(truth)
         inside = np.where(np.isfinite(u), u, 3 * np.sign(u))
         problem = cls(model, survey(model, kernels.take(pilot, slice(1)), inside))
+        problem.is_simulated = True
         if problem.geometry.redundancy is None:
             problem.home = problem.frame.coordinates(inside)
             problem.spares = np.concatenate([problem.spares[:1], problem.home + problem.spares[1:]])
@@ -134,7 +137,9 @@ class Problem:
         basis[coordinate] *= np.exp(scale.log_slope(origin[coordinate]))
         origin[coordinate] = scale.from_line(origin[coordinate])
         frame = Frame(model.space, origin, basis, self.frame.axes)
-        return Problem(model, Geometry(frame, np.zeros((1, frame.size)), None, False))
+        return Problem(
+            model, Geometry(frame, np.zeros((1, frame.size)), None, False, self.geometry.units)
+        )
 
     def maximize(
         self, data: Data, owners: Array, start: Array, target: Array | None = None

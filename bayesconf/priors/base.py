@@ -28,8 +28,12 @@ class Density:
     #: Roughly how many numbers one evaluation touches.
     cost: int = 1
     is_proper: bool = False
+    #: Whether it is known to have no pole inside the parameter space.
+    is_regular: bool = False
     #: How the prior was derived.
     details: dict[str, Any] = field(default_factory=dict)
+    #: The range of the focus, mapped to the line, beyond which the density is extrapolated.
+    trusted: tuple[float, float] = (-np.inf, np.inf)
 
     def __call__(self, z: Array) -> Array:
         points = z.reshape(-1, z.shape[-1])

@@ -25,5 +25,9 @@ class Flat(Prior):
             problem.require_identified("The flat posterior is improper")
         details = {"derivation": "constant on the declared scales"}
         return from_declared_scale(
-            problem.complete, Partial(_constant), is_proper=is_proper, details=details
+            problem.complete,
+            Partial(_constant),
+            is_proper=is_proper,
+            is_regular=True,
+            details=details,
         )

@@ -12,7 +12,7 @@ from bayesconf._types import Tensor
 class Scale:
     """Identity, logarithm or logit, according to which ends of the interval are finite.
 
-    `from_line` and `log_slope` take the array module, so that JAX can trace them.
+    The maps take the array module, so that JAX can trace them.
     """
 
     lower: float = -np.inf
@@ -22,14 +22,14 @@ class Scale:
     def is_linear(self) -> bool:
         return bool(np.isinf(self.lower) and np.isinf(self.upper))
 
-    def to_line(self, x: Tensor) -> Tensor:
+    def to_line(self, x: Tensor, xp: Any = np) -> Tensor:
         """Map x to the line; the ends, and anything beyond them, map to infinity."""
-        x = np.asarray(x, dtype=float)
+        x = xp.asarray(x, dtype=float)
         if self.is_linear:
             return x
         with np.errstate(divide="ignore", invalid="ignore"):
-            left = np.log(np.maximum(x - self.lower, 0)) if np.isfinite(self.lower) else 0.0
-            right = np.log(np.maximum(self.upper - x, 0)) if np.isfinite(self.upper) else 0.0
+            left = xp.log(xp.maximum(x - self.lower, 0)) if np.isfinite(self.lower) else 0.0
+            right = xp.log(xp.maximum(self.upper - x, 0)) if np.isfinite(self.upper) else 0.0
             return left - right
 
     def from_line(self, t: Tensor, xp: Any = np) -> Tensor:

@@ -1,0 +1,87 @@
+"""A proposal for posteriors whose prior has a pole.
+
+A power of a distance is a mixture over tau of normal densities with spread tau. Against a normal
+approximation to the likelihood, each tau gives a shrunken normal, and the mixture of these follows
+the posterior all the way into the pole.
+"""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from bayesconf._types import Array
+from bayesconf.bayes.proposal import Points, log_student
+from bayesconf.bayes.weights import normalise
+from bayesconf.priors.poles import Pole
+
+
+@dataclass(frozen=True)
+class Shrinkage:
+    """With z = origin + basis @ x, every component is a t distribution with a diagonal scale in x."""
+
+    origin: Array
+    basis: Array
+    #: With shapes (rows, components), and (rows, components, coordinates) for the other two.
+    weights: Array
+    means: Array
+    variances: Array
+
+    @classmethod
+    def of(cls, pole: Pole, mean: Array, precision: Array) -> "Shrinkage":
+        """For likelihoods that are about normal with these means and precisions."""
+        rank, spare = pole.rank, pole.rank - pole.order
+        whitening = np.linalg.inv(np.linalg.cholesky(precision))
+        lengths, rotation = np.linalg.eigh(whitening @ pole.metric @ whitening.mT)
+        lengths[:, : lengths.shape[1] - rank] = 0.0
+        basis = whitening.mT @ rotation
+        estimate = np.linalg.solve(basis, (mean - pole.centre)[..., None])[..., 0]
+        # Neighbouring components must overlap, and in many dimensions each is a thin shell.
+        spacing = min(1.6 / np.sqrt(rank), 0.9)
+        depth = 5 + min(9 / spare, 25)
+        widest = 9 * (lengths * (1 + estimate**2)).max(axis=1, keepdims=True)
+        squares = widest * np.exp(-2 * np.arange(0, depth, spacing))
+        variances = 1 / (1 + lengths[:, None] / squares[..., None])
+        logs = 0.5 * (np.log(variances) + variances * estimate[:, None] ** 2).sum(-1)
+        logs -= pole.order / 2 * np.log(squares)
+        logs[:, 0] -= np.log(-np.expm1(-pole.order * spacing))
+        weights = 0.97 * normalise(logs) + 0.03 * normalise(0.3 * logs)
+        origin = np.broadcast_to(pole.centre, mean.shape)
+        return cls(origin, basis, weights, variances * estimate[:, None], variances)
+
+    def __getitem__(self, rows: Any) -> "Shrinkage":
+        return Shrinkage(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    @property
+    def components(self) -> int:
+        return int(self.weights.shape[1])
+
+    def defended(self) -> "Shrinkage":
+        """With some mass in a wider copy of each third component."""
+        wide = self.variances[:, ::3] * (1 + 3 / np.sqrt(self.basis.shape[1])) ** 2
+        return Shrinkage(
+            self.origin,
+            self.basis,
+            np.concatenate(
+                [0.92 * self.weights, 0.08 * normalise(np.log(self.weights[:, ::3] + 1e-300))], 1
+            ),
+            np.concatenate([self.means, self.means[:, ::3]], axis=1),
+            np.concatenate([self.variances, wide], axis=1),
+        )
+
+    def draw(self, points: Points) -> tuple[Array, Array]:
+        """Points with shape (rows, points, coordinates), and their log density."""
+        size, each = self.basis.shape[1], np.arange(len(self.weights))[:, None]
+        edges = np.cumsum(self.weights, axis=1)[:, :-1]
+        chosen = np.stack(list(map(np.searchsorted, edges, points.choice)))
+        x = self.means[each, chosen] + np.sqrt(self.variances)[each, chosen] * points.values
+        scaled = self.means / self.variances
+        distance = (x * x) @ (1 / self.variances).mT - 2 * x @ scaled.mT
+        distance += (scaled * self.means).sum(-1)[:, None]
+        with np.errstate(divide="ignore"):
+            heights = np.log(self.weights) - 0.5 * np.log(self.variances).sum(-1)
+        parts = log_student(distance, size) + heights[:, None]
+        top = parts.max(axis=-1)
+        total = top + np.log(np.exp(parts - top[..., None]).sum(-1))
+        z = self.origin[:, None] + x @ self.basis.mT
+        return z, total - np.linalg.slogdet(self.basis)[1][:, None]

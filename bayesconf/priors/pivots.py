@@ -1,0 +1,30 @@
+"""Determinants of information matrices, traceable by JAX."""
+
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+
+from bayesconf._types import Tensor
+
+
+def log_pivots(matrix: Tensor, vector: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """The logs of the Cholesky pivots, which sum to the log determinant; and v' inverse v.
+
+    They are minus infinity where rounding leaves the matrix singular, and NaN only if it has
+    a NaN. Small matrices are eliminated in line, which JAX vectorises across a batch.
+    """
+    vector = jnp.zeros(len(matrix)) if vector is None else vector
+    if len(matrix) > 6:
+        factor = jnp.linalg.cholesky(matrix)
+        pivots = jnp.diagonal(factor) ** 2
+        form = jnp.square(solve_triangular(factor, vector, lower=True)).sum()
+    else:
+        rest, found, form = matrix, [], 0.0
+        for _ in range(len(matrix)):
+            found.append(rest[0, 0])
+            ratios = rest[0, 1:] / rest[0, 0]
+            form = form + vector[0] ** 2 / rest[0, 0]
+            rest, vector = rest[1:, 1:] - rest[1:, :1] * ratios, vector[1:] - vector[0] * ratios
+        pivots = jnp.stack(found)
+    positive = pivots > 1e-14 * jnp.diagonal(matrix)
+    logs = jnp.where(positive, jnp.log(jnp.where(positive, pivots, 1.0)), -jnp.inf)
+    return jnp.where(jnp.isnan(jnp.diagonal(matrix)), jnp.nan, logs), form
