@@ -15,8 +15,10 @@ from bayesconf.errors import (
     InputError,
     NotApplicableError,
     NotIdentifiedError,
+    StorageError,
     UndefinedError,
     UnsupportedModelError,
+    WorkerLostError,
 )
 
 if TYPE_CHECKING:
@@ -47,9 +49,11 @@ __all__ = [
     "NotIdentifiedError",
     "Posterior",
     "Status",
+    "StorageError",
     "Study",
     "UndefinedError",
     "UnsupportedModelError",
+    "WorkerLostError",
     "compare",
     "confidence",
     "coverage",

@@ -60,7 +60,7 @@ def _options(
 def demo(
     name: Annotated[str, Argument(help="aircondit, lidocaine or remission.")] = "aircondit",
     output: Outputs = None,
-    replicates: Replicates = 1000,
+    replicates: Replicates = 2000,
     seed: Seed = 1,
     quiet: Quiet = False,
 ) -> None:

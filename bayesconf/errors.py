@@ -42,6 +42,14 @@ class UndefinedError(BayesconfError):
     """A result does not have the quantity that was asked of it."""
 
 
+class StorageError(BayesconfError, OSError):
+    """A file could not be written or read."""
+
+
+class WorkerLostError(BayesconfError):
+    """A worker process died, most often for lack of memory."""
+
+
 class BayesconfWarning(UserWarning):
     """An answer holds, with a reservation that its reader should know."""
 

@@ -1,7 +1,7 @@
 """The calls that analyse the observed data."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from bayesconf.api.resolve import (
     DEFAULT_METHODS,
@@ -14,11 +14,14 @@ from bayesconf.api.resolve import (
 )
 from bayesconf.bayes import posterior as bayes
 from bayesconf.errors import NotApplicableError
+from bayesconf.likelihood.sample import Sample
 from bayesconf.methods import Method
 from bayesconf.methods import analysis as frequentist
 from bayesconf.priors import Prior
 from bayesconf.results.comparison import Comparison
 from bayesconf.results.distribution import Distribution, Posterior
+from bayesconf.results.versions import versions
+from bayesconf.study.fingerprint import plain
 
 
 def confidence(
@@ -53,7 +56,7 @@ def confidence(
     """
     chosen = as_method(method)
     sample = observed_sample(read_model(model, focus, random, potentials), random_seed, progressbar)
-    return frequentist.analyse(chosen, sample)
+    return analyse(chosen, sample)
 
 
 def posterior(
@@ -72,10 +75,8 @@ def posterior(
     The other arguments are those of `confidence`.
     """
     chosen = as_prior(prior)
-    return bayes.analyse(
-        chosen,
-        observed_sample(read_model(model, focus, random, potentials), random_seed, progressbar),
-    )
+    sample = observed_sample(read_model(model, focus, random, potentials), random_seed, progressbar)
+    return cast(Posterior, analyse(chosen, sample))
 
 
 def compare(
@@ -96,15 +97,33 @@ def compare(
     """
     chosen_priors, chosen_methods = as_procedures(priors, methods)
     sample = observed_sample(read_model(model, focus, random, potentials), random_seed, progressbar)
+    return analyse_each([*chosen_priors, *chosen_methods], sample)
+
+
+def analyse(procedure: Prior | Method, sample: Sample) -> Distribution:
+    """One procedure's answer, with a record of the model and of how to repeat it."""
+    found = (
+        bayes.analyse(procedure, sample)
+        if isinstance(procedure, Prior)
+        else frequentist.analyse(procedure, sample)
+    )
+    found.diagnostics["model"] = sample.problem.model.description
+    found.provenance = _provenance([procedure], sample)
+    return found
+
+
+def analyse_each(procedures: Sequence[Prior | Method], sample: Sample) -> Comparison:
     outcomes: dict[str, Distribution | NotApplicableError] = {}
-    procedures: list[Prior | Method] = [*chosen_priors, *chosen_methods]
     for procedure in procedures:
         try:
-            outcomes[procedure.name] = (
-                bayes.analyse(procedure, sample)
-                if isinstance(procedure, Prior)
-                else frequentist.analyse(procedure, sample)
-            )
+            outcomes[procedure.name] = analyse(procedure, sample)
         except NotApplicableError as error:
             outcomes[procedure.name] = error
-    return Comparison(sample.problem.model.focus_name, outcomes)
+    return Comparison(sample.problem.model.focus_name, outcomes, _provenance(procedures, sample))
+
+
+def _provenance(procedures: Sequence[Prior | Method], sample: Sample) -> dict[str, Any]:
+    model = sample.problem.model
+    sizes = {name: x.size for name, x in zip(model.observed_names, model.data, strict=False)}
+    settings = {"procedures": plain(procedures), "observations": sizes}
+    return {"versions": versions(), "seed": int(sample.seeds[0]), "settings": settings}

@@ -5,11 +5,12 @@ import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from bayesconf._types import Array
+from bayesconf.api.analysis import analyse_each
 from bayesconf.api.resolve import (
     DEFAULT_METHODS,
     DEFAULT_PRIORS,
@@ -17,16 +18,13 @@ from bayesconf.api.resolve import (
     observed_sample,
     read_model,
 )
-from bayesconf.bayes import posterior as bayes
 from bayesconf.bayes.replicates import Bayes
-from bayesconf.errors import InputError, NotApplicableError
+from bayesconf.errors import InputError
 from bayesconf.likelihood.fit import escape_path
 from bayesconf.methods import Method
-from bayesconf.methods import analysis as frequentist
 from bayesconf.priors import Prior
 from bayesconf.results.checks import as_seed, check_count, check_level
 from bayesconf.results.comparison import Comparison
-from bayesconf.results.distribution import Distribution
 from bayesconf.results.status import Status
 from bayesconf.results.study import Study
 from bayesconf.study.checkpoint import Checkpoint
@@ -211,14 +209,6 @@ class _Replays:
         return dict(zip(model.observed_names, model.data, strict=False))
 
     def analyse(self, scenario: int, replicate: int) -> Comparison:
+        given = [p.prior if isinstance(p, Bayes) else p for p in self.jobs[scenario].procedures]
         sample = observed_sample(*self._redraw(scenario, replicate))
-        outcomes: dict[str, Distribution | NotApplicableError] = {}
-        for procedure in self.jobs[scenario].procedures:
-            try:
-                if isinstance(procedure, Bayes):
-                    outcomes[procedure.name] = bayes.analyse(procedure.prior, sample)
-                elif isinstance(procedure, Method):
-                    outcomes[procedure.name] = frequentist.analyse(procedure, sample)
-            except NotApplicableError as error:
-                outcomes[procedure.name] = error
-        return Comparison(sample.problem.model.focus_name, outcomes)
+        return analyse_each(cast(list[Prior | Method], given), sample)

@@ -14,6 +14,7 @@ from pytensor.graph.replace import clone_replace
 from bayesconf._types import Array, Data, Function
 from bayesconf.bridge import design, distributions, roles
 from bayesconf.bridge.counts import read_counts
+from bayesconf.bridge.describe import describe
 from bayesconf.bridge.expectation import expectation
 from bayesconf.bridge.families import LOCATIONS
 from bayesconf.bridge.focus import resolve_focus
@@ -46,7 +47,13 @@ def context_model(model: Any) -> pm.Model:
         raise InputError("No model was given. Call this inside `with model:`, or pass model=.")
     if not isinstance(found, pm.Model):
         raise InputError(f"model must be a pymc.Model; got {type(found).__name__}.")
-    return found
+    # PyMC 5's sample_posterior_predictive lists the observed variables again, in the model itself.
+    observed = [rv for rv in dict.fromkeys(found.observed_RVs) if rv in found.rvs_to_values]
+    if len(observed) == len(found.observed_RVs):
+        return found
+    view = object.__new__(type(found))
+    vars(view).update(vars(found), observed_RVs=observed)
+    return view
 
 
 class GraphModel(Model):
@@ -222,6 +229,10 @@ class GraphModel(Model):
             for rv in self._free
         )
         return not vague and not self._prior_potentials
+
+    @cached_property
+    def description(self) -> list[str]:
+        return describe(self._source, self.space)
 
     def lifted(self, coordinate: int) -> "GraphModel":
         other = copy.copy(self)

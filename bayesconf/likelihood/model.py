@@ -81,6 +81,11 @@ class Model(ABC):
         return self.size
 
     @property
+    def description(self) -> list[str]:
+        """Lines of text that show the model in a report."""
+        return []
+
+    @property
     def counts(self) -> Counts | None:
         """The data as independent counts, if they are that."""
         return None

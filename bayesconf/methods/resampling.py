@@ -124,8 +124,7 @@ def resample(
     theta, waiting = problem.frame.theta(z, np), 0
     for row, seed in enumerate(seeds):
         rng = np.random.default_rng([int(seed), 1])
-        # Many short runs are drawn whole; they are never extended.
-        for length in [count] if len(seeds) > 16 and count <= most else _streams(count, most):
+        for length in _streams(count, most):
             if waiting + length > most and pending:
                 flush()
                 waiting = 0
@@ -171,7 +170,7 @@ class Law:
         return np.asarray(np.interp(ranks, np.arange(len(self)), self._sorted))
 
     def score(self, x: Array, tie: Array | float = 0.0) -> Array:
-        """The normal score of the half-corrected CDF, continued linearly past the last few draws."""
+        """The normal score of the half-corrected CDF, continued linearly past the last draws."""
         with np.errstate(invalid="ignore"):
             low = np.searchsorted(self._sorted, np.where(np.isinf(x), x, x - tie), side="left")
             high = np.searchsorted(self._sorted, np.where(np.isinf(x), x, x + tie), side="right")

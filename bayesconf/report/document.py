@@ -14,13 +14,13 @@ import jinja2
 from matplotlib import style
 from matplotlib.figure import Figure
 
-from bayesconf.errors import InputError
+from bayesconf.errors import InputError, StorageError
 from bayesconf.report import escapes
 from bayesconf.report.content import Block, Paragraph, Plot, section
 from bayesconf.results.checks import check_level
 from bayesconf.results.comparison import Comparison
 from bayesconf.results.distribution import Distribution
-from bayesconf.results.files import StorageError, write_atomically
+from bayesconf.results.files import write_atomically
 from bayesconf.results.study import Study
 
 #: For each suffix: its template, and the format of its figures.
@@ -110,7 +110,7 @@ def _sections(comparisons: Any, coverage: Any) -> list[Section]:
     wanted = "comparisons must hold comparisons or distributions"
     for title, found in _titled(comparisons, Comparison | Distribution, wanted):
         if isinstance(found, Distribution):
-            found = Comparison(found.focus, {found.name: found}, getattr(found, "provenance", None))
+            found = Comparison(found.focus, {found.name: found}, found.provenance)
         sections.append((title, found, []))
     for title, study in _titled(coverage, Study, "coverage must hold studies"):
         homes = [s for s in sections if s[0] == title]

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from bayesconf.report.tables import effort, percent, region_text
 from bayesconf.results.comparison import Comparison, single_point
@@ -95,8 +96,15 @@ def _verdict(rows: pd.DataFrame, level: float, is_exact: bool, count: int) -> tu
         return "silent", ""
     answered = np.maximum(count - known["failed"], 1)
 
+    def error(rate: float) -> pd.Series:
+        return (not is_exact) * np.sqrt(rate * (1 - rate) / answered)
+
     def allowed(rate: float) -> pd.Series:
-        return SLACK * rate + 3 * (not is_exact) * np.sqrt(rate * (1 - rate) / answered)
+        return SLACK * rate + 3 * error(rate)
+
+    def is_suspect(misses: pd.Series, rate: float) -> bool:
+        chance = -ndtri(0.01 / len(known)) * error(rate)
+        return bool((misses - rate > np.maximum(SLACK * rate, chance)).any())
 
     low, high = known["coverage"].min(), known["coverage"].max()
     span = f"{low:.1%}" if f"{low:.1%}" == f"{high:.1%}" else f"{low:.1%} to {high:.1%}"
@@ -107,17 +115,24 @@ def _verdict(rows: pd.DataFrame, level: float, is_exact: bool, count: int) -> tu
         return "lopsided", f"{span}, but up to {tail.max():.1%} in one tail"
     if len(known) < len(rows) or (known["failed"] > SLACK * alpha * count).any():
         return "failing", span
+    if is_suspect(1 - known["coverage"], alpha) or is_suspect(tail, alpha / 2):
+        return "doubtful", f"{span}, with up to {tail.max():.1%} in one tail"
+    if (3 * error(alpha) > alpha).any():
+        return "untested", span
     return ("wide" if (known["coverage"] > level + allowed(alpha)).any() else "holds"), span
 
 
 _VERDICTS = {
     "holds": "Calibrated, as far as this study can tell, and so to be trusted",
     "wide": "Safe, though covering more often than stated at some truth",
+    "untested": "Not contradicted, though so few replicates show only gross faults",
+    "doubtful": "Doubtful, and in need of more replicates",
     "lopsided": "Missing too often on one side",
     "short": "Covering less often than stated",
     "failing": "Unresolved, because too many data sets got no answer",
     "silent": "Without any answer",
 }
+_FAULTS = {"lopsided", "short", "silent"}
 
 
 def of_study(study: Study, level: float = 0.95) -> list[str]:
@@ -138,6 +153,6 @@ def of_study(study: Study, level: float = 0.95) -> list[str]:
     ]
     misses = (summary[["truth_below", "truth_above"]] - (1 - level) / 2).max(axis=1)
     worst = misses.groupby(summary["procedure"]).max().dropna()
-    if len(worst) > 1 and not any(groups[key] for key in ("holds", "wide", "failing")):
+    if len(worst) > 1 and not any(groups[key] for key in _VERDICTS.keys() - _FAULTS):
         sentences.append(f"None is calibrated throughout; {worst.idxmin()} comes nearest.")
     return sentences

@@ -19,7 +19,7 @@ _LARGEST = 1e4
 #: A curve that turns back by less than this much probability still counts as a CDF.
 NEGLIGIBLE = 5e-4
 #: The error in the score that a table may have.
-TABLE_TOLERANCE = 1e-6
+TABLE_TOLERANCE = 4e-6
 
 
 class Curve:
@@ -172,15 +172,23 @@ class Curve:
     def table(self) -> "Curve":
         """A copy that needs no model, with a score within `TABLE_TOLERANCE` where it matters."""
         t, z = self.nodes, self.scores
-        unchecked = np.ones(len(t) - 1, dtype=bool)
-        while unchecked.any() and len(t) < 6000:
-            middle = (t[:-1] + t[1:])[unchecked] / 2
-            exact = np.clip(self(middle), -_LARGEST, _LARGEST)
-            error = np.abs(PchipInterpolator(t, z)(middle) - exact)
-            allowed = TABLE_TOLERANCE * np.where(abs(exact) < 4, 4, 100 * exact**2)
-            poor = middle[(error > allowed) & (np.diff(t)[unchecked] > 1e-9 * abs(middle))]
-            t, z = _insert(t, z, middle, exact)
-            unchecked = np.isin(t[:-1], poor) | np.isin(t[1:], poor)
+        # Errors in the slopes at a gap's ends cancel at its middle, so each is checked at its
+        # thirds. A new node changes its neighbours' slopes, so every check is repeated each round.
+        thirds, exact = np.empty((len(t) - 1, 2)), np.empty((len(t) - 1, 2))
+        is_new = np.ones(len(t) - 1, dtype=bool)
+        while is_new.any() and len(t) < 6000:
+            gaps = np.diff(t)[:, None]
+            thirds[is_new] = (t[:-1, None] + gaps * [1 / 3, 2 / 3])[is_new]
+            exact[is_new] = np.clip(self(thirds[is_new].ravel()), -_LARGEST, _LARGEST).reshape(
+                -1, 2
+            )
+            error = np.abs(PchipInterpolator(t, z)(thirds) - exact)
+            allowed = TABLE_TOLERANCE * np.where(abs(exact) < 4, 1, 25 * exact**2)
+            is_poor = ((error > allowed) & (gaps > 1e-9 * abs(thirds) + 1e-300)).any(axis=1)
+            t, z = _insert(t, z, thirds[is_poor].ravel(), exact[is_poor].ravel())
+            thirds, exact, is_new = (
+                np.repeat(x, 1 + 2 * is_poor, 0) for x in (thirds, exact, is_poor)
+            )
         table = Curve.from_table(self.scale, t, z)
         table.has_limits = self.has_limits
         table.table = table

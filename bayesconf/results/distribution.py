@@ -39,6 +39,8 @@ class Distribution:
         The largest Monte Carlo standard error of `cdf`; 0 if nothing was simulated.
     diagnostics
         How the answer was reached, and any reservations about it (``"warnings"``).
+    provenance
+        For an analysis of a model: the ``seed`` that repeats it, its ``settings`` and ``versions``.
     """
 
     def __init__(
@@ -56,6 +58,7 @@ class Distribution:
         self._curve, self._estimate = curve, estimate
         self.focus, self.name, self.method, self.mcse = focus, name, method, mcse
         self.diagnostics = diagnostics or {}
+        self.provenance: dict[str, Any] = {}
         if no_cdf is None and curve.turns_back_by > NEGLIGIBLE:
             no_cdf = (
                 "it turns back, as it does for a ratio whose denominator may be zero or for a "
@@ -222,7 +225,7 @@ class Distribution:
         with np.errstate(all="ignore"):
             estimate = None if estimate is None else float(function(np.float64(estimate)))
         label = getattr(function, "__name__", "")
-        return Distribution(
+        result = Distribution(
             curve,
             focus=name or f"{label if label.isidentifier() else 'f'}({self.focus})",
             name=self.name,
@@ -232,6 +235,8 @@ class Distribution:
             diagnostics=dict(self.diagnostics),
             no_cdf=self._no_cdf,
         )
+        result.provenance = dict(self.provenance)
+        return result
 
     def to_datatree(self, draws: int = 1000, chains: int = 4, random_seed: Any = None) -> Any:
         """Draws for ArviZ, in the ``posterior`` group; an `InferenceData` under ArviZ 0.x."""

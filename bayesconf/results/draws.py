@@ -1,10 +1,11 @@
 """Hand draws to ArviZ and PyMC."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 
@@ -27,6 +28,11 @@ def labelled(
     for name, array in values.items():
         own = axes.get(name, ())
         variables[name] = ((*leading, *(dim for dim, _ in own)), np.asarray(array))
-        coords.update({dim: list(labels) for dim, labels in own})
+        coords.update({dim: _labels(labels) for dim, labels in own})
         coords.update({dim: np.arange(np.shape(array)[i]) for i, dim in enumerate(leading)})
     return xr.Dataset(variables, coords)
+
+
+def _labels(labels: Sequence[Any]) -> Any:
+    """One label for each place on an axis, even where the labels are tuples."""
+    return pd.Index(list(labels), tupleize_cols=False).to_numpy()

@@ -4,14 +4,8 @@ import os
 import uuid
 from pathlib import Path
 
-from bayesconf.errors import BayesconfError
-
 #: The ending of a file that is still being written.
 UNFINISHED = ".unfinished"
-
-
-class StorageError(BayesconfError, OSError):
-    """A file could not be written or read."""
 
 
 def write_atomically(path: Path, content: bytes | memoryview) -> None:

@@ -12,18 +12,13 @@ if TYPE_CHECKING:
 
 
 class Fused(Distribution):
-    """A `Distribution` that remembers its sources. It is saved without them."""
+    """A `Distribution` that remembers its sources."""
 
     def __init__(
         self, curve: Curve, *, sources: Callable[[], dict[str, Distribution]], **fields: Any
     ) -> None:
         super().__init__(curve, **fields)
         self._sources = sources
-
-    @cached_property
-    def _sources(self) -> Callable[[], dict[str, Distribution]]:
-        # Cached properties are not saved, so a loaded result falls back on this.
-        return dict
 
     @cached_property
     def sources(self) -> dict[str, Distribution]:

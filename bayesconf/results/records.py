@@ -137,6 +137,7 @@ class Writer:
         # A fusion builds its sources on demand, from things that a file cannot hold.
         if isinstance(value, Distribution) and hasattr(value, "sources"):
             state["sources"] = value.sources
+            state.pop("_sources", None)
         if isinstance(value, Posterior):
             state = {name: each for name, each in state.items() if name not in _LIVE}
             state["_saved"] = state.get("_saved") or SavedJoint.of(value)

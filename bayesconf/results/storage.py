@@ -14,10 +14,10 @@ from urllib.parse import quote, unquote
 import numpy as np
 import xarray as xr
 
-from bayesconf.errors import InputError
+from bayesconf.errors import InputError, StorageError
 from bayesconf.results.comparison import Comparison
 from bayesconf.results.distribution import Distribution
-from bayesconf.results.files import StorageError, write_atomically
+from bayesconf.results.files import write_atomically
 from bayesconf.results.records import Reader, Writer
 from bayesconf.results.study import Study
 from bayesconf.results.versions import versions
@@ -59,7 +59,7 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
         )
     target, writer = _as_path(path), Writer()
     record = json.dumps(writer.record(result))
-    provenance = {"versions": versions()} | dict(getattr(result, "provenance", None) or {})
+    provenance = {"versions": versions()} | result.provenance
     root = xr.Dataset(
         {
             "record": ("byte", np.frombuffer(record.encode("ascii"), np.uint8)),
@@ -114,8 +114,8 @@ def load(path: str | os.PathLike[str]) -> Any:
         result = Reader(root["numbers"].values, datasets).value(record)
         if not isinstance(result, Result):
             raise TypeError("it holds no result")
-        if not getattr(result, "provenance", None):
-            result.provenance = json.loads(root.attrs["provenance"])  # type: ignore[union-attr,misc]
+        if not result.provenance:
+            result.provenance = json.loads(root.attrs["provenance"])  # type: ignore[misc]
     except InputError:
         raise
     except (

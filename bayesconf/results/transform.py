@@ -35,10 +35,10 @@ def transformed(curve: Curve, function: Callable[[Any], Any]) -> Curve:
     flat &= np.abs(np.interp(t[1:], nodes, scores)) < 6
     if np.isnan(values).any() or (sign * steps < 0).any() or flat.any() or values[0] == values[-1]:
         raise UndefinedError(
-            "The function is not defined and strictly monotone over the range of this distribution. "
-            "Confidence carries over only through monotone maps: folding it, as one would a "
-            "probability, does not give intervals with the stated coverage. Analyse the "
-            "transformed quantity as a focus of its own."
+            "The function is not defined and strictly monotone over the range of this "
+            "distribution. Confidence carries over only through monotone maps: folding it, as "
+            "one would a probability, does not give intervals with the stated coverage. Analyse "
+            "the transformed quantity as a focus of its own."
         )
     ends = mapped(np.array([-np.inf, np.inf]))[:: int(sign)]
     low, high = np.sort(values[[0, -1]])

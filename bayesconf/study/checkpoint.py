@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesconf.errors import InputError
-from bayesconf.results.files import UNFINISHED, StorageError, write_atomically
+from bayesconf.errors import InputError, StorageError
+from bayesconf.results.files import UNFINISHED, write_atomically
 from bayesconf.study.fingerprint import changes
 from bayesconf.study.verdicts import Verdicts
 

@@ -214,6 +214,7 @@ class Design:
                     "generator must be a pymc.Model, a function that returns one, or a function "
                     f"with an argument rng that returns one data set; got {generator!r}."
                 )
+            generator = context_model(generator)
         focus = self.focus(model) if _is_function(self.focus) else self.focus
         return Snapshot.of(self.reader, self.options, model, focus, generator)
 

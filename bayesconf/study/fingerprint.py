@@ -33,7 +33,8 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [plain(each) for each in value]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = {f.name: plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        public = [f.name for f in dataclasses.fields(value) if not f.name.startswith("_")]
+        fields = {name: plain(getattr(value, name)) for name in public}
         return {"class": type(value).__name__} | fields
     return type(value).__name__
 

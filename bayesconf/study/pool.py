@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from bayesconf.errors import BayesconfError, InputError
+from bayesconf.errors import InputError, WorkerLostError
 from bayesconf.study.scenario import Job, Workbench
 from bayesconf.study.snapshot import pack
 
@@ -20,10 +20,6 @@ Block = tuple[int, int]
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _bench = Workbench()
-
-
-class WorkerLostError(BayesconfError):
-    """A worker process died, most often for lack of memory."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesconf._types import Array, Data
 from bayesconf.bridge.focus import resolve_focus
+from bayesconf.bridge.forward import Forward
 from bayesconf.bridge.graphs import sources
 from bayesconf.bridge.model import GraphModel
 from bayesconf.bridge.supports import starting_values
@@ -16,7 +17,6 @@ from bayesconf.errors import InputError
 from bayesconf.likelihood import kernels
 from bayesconf.likelihood.model import Model
 from bayesconf.likelihood.problem import list_names
-from bayesconf.study.forward import Forward
 from bayesconf.study.snapshot import Models
 
 _ATTEMPTS = 1000
