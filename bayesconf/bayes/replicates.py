@@ -1,6 +1,6 @@
 """Posteriors for the replicates of a study, each to about a thousand effective draws."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,8 +23,11 @@ from bayesconf.results.status import Status
 _NEEDED = 550
 _PILOT_CHECKS = 12
 
+#: ``keep(rows, t, weights, z)`` receives the weighted draws of some data sets, and their foci.
+Keep = Callable[[Array, Array, Array, Array], None]
 
-class _Marginals:
+
+class Marginals:
     """Weighted draws of the focus, in groups of data sets that have equally many."""
 
     def __init__(self, count: int, scale: Scale) -> None:
@@ -32,7 +35,7 @@ class _Marginals:
         self._groups: list[tuple[Array, Array]] = []
         self._group, self._place = np.full(count, -1), np.zeros(count, dtype=int)
 
-    def add(self, rows: Array, t: Array, weights: Array) -> None:
+    def add(self, rows: Array, t: Array, weights: Array, z: Array | None = None) -> None:
         self._group[rows], self._place[rows] = len(self._groups), np.arange(len(rows))
         self._groups.append((t, weights))
 
@@ -88,18 +91,31 @@ class Bayes(Procedure):
             checks_all = bool(propriety.escapes(target, rows, modes.best_of(count)).any())
         return replace(self, density=density, pole=target.pole, checks_all=checks_all)
 
-    def fit(self, sample: Sample) -> Fitted:
-        target = (
+    def target(self, sample: Sample) -> Target:
+        return (
             Target(sample, self.density, self.pole)
             if self.density
             else Target.of(sample, self.prior.density(sample.problem))
         )
-        marginals = _Marginals(len(sample), target.problem.focus.scale)
+
+    def fit(self, sample: Sample) -> Fitted:
+        target = self.target(sample)
+        marginals = Marginals(len(sample), target.problem.focus.scale)
+        return Fitted(
+            marginals.score,
+            status=self.draw(target, marginals.add),
+            quantile=marginals.quantile,
+            method="importance sampling",
+        )
+
+    def draw(self, target: Target, keep: Keep) -> Array:
+        """Hand each data set's weighted draws to ``keep``, and return the statuses."""
+        sample = target.sample
         status = np.full(len(sample), Status.OK, dtype=np.int8)
         pending = sample.rows
         shareable = target.problem is sample.problem and not sample.problem.is_rugged
         if shareable and not self.checks_all and target.pole is None:
-            pending = _around_estimates(target, marginals)
+            pending = _around_estimates(target, keep)
         elif shareable and not self.checks_all:
             fits = sample.fits.fit
             regular, pending = (
@@ -107,15 +123,10 @@ class Bayes(Procedure):
             )
             for part in importance.slices(len(regular), 200 * target.size):
                 first = target.proposal(fits[regular[part]], 1, regular[part])
-                _round(target, regular[part], first, 0, marginals, status)
+                _round(target, regular[part], first, 0, keep, status)
         if len(pending):
-            _adaptively(target, pending, marginals, status)
-        return Fitted(
-            marginals.score,
-            status=status,
-            quantile=marginals.quantile,
-            method="importance sampling",
-        )
+            _adaptively(target, pending, keep, status)
+        return status
 
 
 def _shared_clouds(target: Target) -> list[tuple[Array, Array, Array, Array]]:
@@ -133,18 +144,18 @@ def _shared_clouds(target: Target) -> list[tuple[Array, Array, Array, Array]]:
     return clouds
 
 
-def _around_estimates(target: Target, marginals: _Marginals) -> Array:
+def _around_estimates(target: Target, keep: Keep) -> Array:
     """Settle the data sets that the shared points serve well, and return the others."""
     pending = np.ones(len(target.sample), dtype=bool)
     for rows, z, log_ratio, t in target.sample.shared("clouds", lambda: _shared_clouds(target)):
         weights = normalise(target.weigh(z, log_ratio))
         good = is_reliable(weights, _NEEDED)
-        marginals.add(rows[good], t[good], weights[good])
+        keep(rows[good], t[good], weights[good], z[good])
         pending[rows[good]] = False
     return np.flatnonzero(pending)
 
 
-def _adaptively(target: Target, rows: Array, marginals: _Marginals, status: Array) -> None:
+def _adaptively(target: Target, rows: Array, keep: Keep, status: Array) -> None:
     modes, count = target.modes(rows)
     best = modes.best_of(count)
     proper = np.isfinite(best.value)
@@ -155,7 +166,7 @@ def _adaptively(target: Target, rows: Array, marginals: _Marginals, status: Arra
         proper &= ~improper
     if proper.any():
         proposal = target.proposal(modes[np.repeat(proper, count)], count, rows[proper])
-        _round(target, rows[proper], proposal, 0, marginals, status)
+        _round(target, rows[proper], proposal, 0, keep, status)
 
 
 def _round(
@@ -163,7 +174,7 @@ def _round(
     rows: Array,
     proposal: importance.AnyProposal,
     stage: int,
-    marginals: _Marginals,
+    keep: Keep,
     status: Array,
 ) -> None:
     rounds = importance.schedule(target.size)
@@ -171,13 +182,13 @@ def _round(
     for part in importance.slices(len(rows), count * max(target.size, proposal.components)):
         cloud = importance.sample(target, rows[part], proposal[part], count)
         good = is_reliable(cloud.weights, _NEEDED * (1 if stage == 0 else 1.5))
-        marginals.add(cloud.rows[good], target.focus(cloud.z[good]), cloud.weights[good])
+        keep(cloud.rows[good], target.focus(cloud.z[good]), cloud.weights[good], cloud.z[good])
         if good.all():
             continue
         cloud = cloud[~good]
         if stage + 1 < len(rounds):
             better = importance.adapt(target, proposal[part][~good], cloud, rounds[stage + 1][1])
-            _round(target, cloud.rows, better, stage + 1, marginals, status)
+            _round(target, cloud.rows, better, stage + 1, keep, status)
             continue
         for row, z, weights in zip(cloud.rows, cloud.z, cloud.weights, strict=True):
             try:
@@ -186,4 +197,4 @@ def _round(
                 status[row] = Status.INACCURATE
             else:
                 equal = np.full((1, len(draws)), 1 / len(draws))
-                marginals.add(np.array([row]), target.focus(draws)[None], equal)
+                keep(np.array([row]), target.focus(draws)[None], equal, draws[None])

@@ -4,20 +4,25 @@ from bayesconf.likelihood.sample import Fitted, Sample
 from bayesconf.methods.auto import Auto
 from bayesconf.methods.bartlett import Bartlett
 from bayesconf.methods.base import Method
+from bayesconf.methods.bhhj import BHHJ
 from bayesconf.methods.bootstrap import Bootstrap
 from bayesconf.methods.conditional import Conditional
+from bayesconf.methods.fiducial import Fiducial
 from bayesconf.methods.median import Median
 from bayesconf.methods.pivot import Pivot
 from bayesconf.methods.profile import Profile
 from bayesconf.methods.rstar import RStar
+from bayesconf.methods.sandwich import Sandwich
 from bayesconf.methods.simulated import Simulated
 from bayesconf.methods.wald import Wald
 
 __all__ = [
+    "BHHJ",
     "Auto",
     "Bartlett",
     "Bootstrap",
     "Conditional",
+    "Fiducial",
     "Fitted",
     "Median",
     "Method",
@@ -25,6 +30,7 @@ __all__ = [
     "Profile",
     "RStar",
     "Sample",
+    "Sandwich",
     "Simulated",
     "Wald",
 ]
@@ -39,5 +45,7 @@ _DEFAULTS = (
     Bartlett(),
     Median(),
     Bootstrap(),
+    Sandwich(),
+    Fiducial(),
 )
 BY_NAME: dict[str, Method] = {method.name: method for method in _DEFAULTS}

@@ -1,0 +1,110 @@
+"""The integral of a power of each observation's density."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytensor.tensor as pt
+from jax.lax import stop_gradient
+from jax.tree_util import Partial, register_static
+from pytensor.graph.basic import Variable
+
+from bayesconf._types import Function, Tensor
+from bayesconf.bridge import distributions
+from bayesconf.bridge.observations import Observations
+from bayesconf.bridge.quadrature import Rule, flatten_guide, guide_for
+from bayesconf.bridge.terms import Term, log_density
+from bayesconf.errors import NotApplicableError
+
+
+def log_power_integral(observations: Observations, term: Term) -> tuple[Function, int]:
+    """``function(theta, data, a)``: the log of the integral of f^(1 + a), and its cost.
+
+    The result broadcasts to the shape of the variable's log density. For counts it is a sum.
+    """
+    a = pt.dscalar()
+    if (closed := _closed_form(term.rv, a)) is not None:
+        return observations.function(closed, a), term.data.size
+    name, guide = distributions.family(term.rv), guide_for(term.rv)
+    if guide is None or (name == "Censored" and not has_common_limits(observations, term)):
+        whose = "its censoring limits differ between units" if guide else f"it is {name}"
+        raise NotApplicableError(
+            f"{observations.who} needs the integral of a power of the density of {term.name!r}, "
+            f"which is not available because {whose}. Use method='sandwich'."
+        )
+    # Identically distributed observations share their nodes.
+    ones = (1,) * term.data.ndim
+    single = pt.tensor(dtype=term.rv.dtype, shape=ones)
+    given = {single: term.data.ravel()[:1].reshape(ones)}
+    shape = observations.shape_of(log_density(term.rv, single), given)
+    y = pt.tensor(dtype=term.rv.dtype, shape=shape)
+    rule, numbers = flatten_guide(guide)
+    spread = [pt.cast(pt.as_tensor(x), "float64") + np.zeros(shape) for x in numbers]
+    parts = observations.function(spread), observations.function(log_density(term.rv, y), y)
+    return Partial(_by_quadrature, _Held(rule), *parts), rule.size * int(np.prod(shape))
+
+
+def has_common_limits(observations: Observations, term: Term) -> bool:
+    """Whether every unit of a censored variable has the same limits, which are then its design."""
+    limits = distributions.arguments(term.rv)[-2:]
+    return all(np.prod(observations.shape_of(limit)) == 1 for limit in limits)
+
+
+def _closed_form(rv: Variable, a: Variable) -> Variable | None:
+    name, p = distributions.family(rv), distributions.arguments(rv)
+    match name:
+        case "Normal":
+            return -a * (pt.log(p[1]) + 0.5 * np.log(2 * np.pi)) - 0.5 * pt.log1p(a)
+        case "MvNormal":
+            size = p[1].shape[-1]
+            each = a * np.log(2 * np.pi) + pt.log1p(a)
+            return -a * _half_log_determinant(p[1]) - 0.5 * size * each
+        case "MvStudentT":
+            size, df = p[2].shape[-1], p[0]
+            half, power = size / 2, (1 + a) * (df + size) / 2
+            volume = half * pt.log(df * np.pi) + _half_log_determinant(p[2])
+            height = pt.gammaln(df / 2 + half) - pt.gammaln(df / 2)
+            return (1 + a) * height - a * volume + pt.gammaln(power - half) - pt.gammaln(power)
+        case "Dirichlet":
+            raised = (1 + a) * (p[0] - 1) + 1
+            value = _log_beta(raised) - (1 + a) * _log_beta(p[0])
+            return pt.switch((raised > 0).all(-1), value, np.inf)
+        case "Bernoulli":
+            return pt.log(p[0] ** (1 + a) + (1 - p[0]) ** (1 + a))
+        case "Categorical":
+            return pt.log((p[0] ** (1 + a)).sum(-1))
+    return None
+
+
+def _half_log_determinant(matrix: Variable) -> Variable:
+    return pt.log(pt.diagonal(pt.linalg.cholesky(matrix), axis1=-2, axis2=-1)).sum(-1)
+
+
+def _log_beta(x: Variable) -> Variable:
+    return pt.gammaln(x).sum(-1) - pt.gammaln(x.sum(-1))
+
+
+@register_static
+class _Held(tuple[Rule]):
+    """Keeps a rule out of JAX's tracing."""
+
+    def __new__(cls, rule: Rule) -> "_Held":
+        return super().__new__(cls, (rule,))
+
+
+def _by_quadrature(
+    held: _Held, guide: Function, logp: Function, theta: Any, data: Any, a: Tensor
+) -> Tensor:
+    still = stop_gradient(theta)
+    y, dy = held[0](*jnp.broadcast_arrays(*(jnp.asarray(x, float) for x in guide(still, data))))
+    density = jax.vmap(logp, in_axes=(None, None, 0))
+    mass = jnp.exp(density(still, data, y)) * dy
+    # Nodes without mass move to the heaviest node, where every derivative is finite.
+    usable = jnp.isfinite(mass) & (mass > 1e-25)
+    mass = jnp.where(usable, mass, 0.0)
+    y = jnp.where(usable, y, jnp.take_along_axis(y, mass.argmax(0, keepdims=True), axis=0))
+    heights, dy = density(theta, data, y), jnp.where(usable, dy, 0.0)
+    # Dividing by the rule's own total keeps the limit as a goes to zero exact.
+    total, power = ((jnp.exp(k * heights) * dy).sum(0) for k in (1.0, 1 + a))
+    return jnp.where(jnp.abs(total - 1) < 1e-3, jnp.log(power / total), jnp.nan)
