@@ -106,7 +106,10 @@ def test_bhhj_ignores_outliers_and_units():
             lambda s: pm.MvStudentT("y", 4, mu=[0], scale=s**2 * np.eye(1), observed=[[1.0]]),
             stats.t(4, scale=2),
         ),
-        (lambda s: pm.Dirichlet("y", s * np.array([1, 2]), observed=[[0.3, 0.7]]), stats.beta(2, 4)),
+        (
+            lambda s: pm.Dirichlet("y", s * np.array([1, 2]), observed=[[0.3, 0.7]]),
+            stats.beta(2, 4),
+        ),
         (lambda s: pm.Bernoulli("y", s / 10, observed=[1]), stats.bernoulli(0.2)),
         (lambda s: pm.NegativeBinomial("y", n=s, p=0.01, observed=[1]), stats.nbinom(2, 0.01)),
     ],

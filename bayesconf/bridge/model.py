@@ -33,7 +33,7 @@ from bayesconf.likelihood import kernels
 from bayesconf.likelihood.frame import Frame
 from bayesconf.likelihood.model import Counts, Expectation, Model
 from bayesconf.likelihood.problem import list_names
-from bayesconf.likelihood.space import Space
+from bayesconf.likelihood.space import Parameter, Space
 
 MAX_PARAMETERS = 1000
 #: Observed values times parameters: the size of the arrays behind one Hessian.
@@ -100,7 +100,7 @@ class GraphModel(Model):
                 f"The focus {self.focus_name!r} involves {absent[0].name!r}, which does not enter "
                 "the likelihood. Choose a function of parameters that the data depend on."
             )
-        self.space = Space(tuple(read_parameter(model, rv, values) for rv in self._free))
+        self.space = Space(tuple(self._parameter(rv, values) for rv in self._free))
         self._check_size()
         self.initial = _initial(self.space, [values[rv] for rv in self._free])
 
@@ -123,6 +123,9 @@ class GraphModel(Model):
             # A likelihood made only of Potentials still needs something to carry a batch axis.
             self.data = (np.zeros(1),)
         self._refuse_hidden_constraints()
+
+    def _parameter(self, rv: Variable, values: dict[Variable, Array]) -> Parameter:
+        return read_parameter(self._source, rv, values)
 
     def _rewired(self, outputs: list[Variable]) -> list[Variable]:
         return clone_replace(outputs, self._placeholders) if outputs else []

@@ -108,6 +108,8 @@ def jax_op(node: Apply) -> Callable[..., Any]:
             f"The model uses the operation {op}, which cannot be run in JAX. Rewrite that part "
             "of it with ordinary pm.math functions."
         ) from error
+    if "IncSubtensor" in name:
+        return lambda x, *rest: function(jnp.asarray(x), *rest)
     if is_float and isinstance(node.op, Elemwise) and name != "Switch":
         return lambda *inputs: function(*map(_widen, inputs))
     return function

@@ -5,8 +5,10 @@ from typing import Any, cast
 from bayesconf.likelihood.model import Model
 
 
-class _Variant:
-    def __init__(self, model: Model, changes: dict[str, Any]) -> None:
+class Variant:
+    """Whatever it does not define itself is taken from the model that it wraps."""
+
+    def __init__(self, model: Model, **changes: Any) -> None:
         vars(self).update(changes, _model=model, _changes=changes)
 
     def __getattr__(self, name: str) -> Any:
@@ -23,4 +25,4 @@ def variant(model: Model, **changes: Any) -> Model:
 
     Members are not derived afresh, so every one that the changes affect must be among them.
     """
-    return cast(Model, _Variant(model, changes))
+    return cast(Model, Variant(model, **changes))
