@@ -174,3 +174,8 @@ def test_columns_of_a_data_frame():
 def test_bad_input(call, words):
     with pytest.raises(bc.InputError, match=words):
         call()
+
+
+def test_a_cdf_that_takes_one_number_at_a_time():
+    found = fusion.from_cdf(lambda x: 0.0 if x < 0 else 1 - np.exp(-x), (0, np.inf))
+    assert found.interval(0.9) == pytest.approx(stats.expon.interval(0.9))

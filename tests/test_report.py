@@ -126,6 +126,11 @@ def test_gaps_and_findings_follow_from_the_numbers():
     for words in ("[-1.96, 1.96]", "jeffreys posterior agrees", "reference posterior is close"):
         assert words in both.finding()
     assert "0.20 more probability on higher values" in both.finding()
+    assert both.finding().startswith("Bayes and the CD nearly agree only under the jeffreys and")
+    widths = [line.get_linewidth() for line in both.plot().get_lines()[:4]]
+    assert len(set(widths)) == 1
+    twins = bc.Comparison("x", {"a": both["flat"], "b": both["flat"]}).plot().get_lines()
+    assert twins[0].get_linewidth() > twins[1].get_linewidth()
 
 
 def test_the_gap_at_an_atom_is_its_mass(awkward):
@@ -144,9 +149,12 @@ def test_a_study_says_which_to_trust(tmp_path):
         study = bc.coverage(
             "mu", priors=(), methods=methods, replicates=8000, random_seed=1, widths=False
         )
-    _, *said = of_study(study)
+    lead, _, *said = of_study(study)
+    assert lead == "This study supports a and c."
     starts = [(sentence.split()[0], sentence.split(": ")[1][0]) for sentence in said]
     assert starts == [("Calibrated,", "a"), ("Safe,", "c"), ("Missing", "d"), ("Covering", "b")]
+    few = bc.Study(study.data.isel(replicate=slice(60), procedure=[0]))
+    assert of_study(few)[0] == "This study does not settle what to trust."
     study.report(tmp_path / "study.md")
     assert "8,000 replicates" in (tmp_path / "study.md").read_text()
 
@@ -214,3 +222,22 @@ def test_bad_input(call, words, tmp_path):
     with pytest.raises(bc.BayesconfError, match=words):
         call(bc.from_estimate(-1, 1), tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_long_study_is_condensed(tmp_path):
+    import pymc as pm
+
+    methods = [
+        fusion.Fuse(lambda d, se=se: bc.from_estimate(d["y"], se), name=f"se {se}") for se in (1, 2)
+    ]
+    with pm.Model():
+        pm.Poisson("y", pm.HalfFlat("mu"), observed=[1])
+        design = {"mu": np.linspace(1, 3, 21)}
+        study = bc.coverage(
+            "mu", priors=(), methods=methods, design=design, exact=True, widths=False
+        )
+    study.report(tmp_path / "study.md")
+    text, y = (tmp_path / "study.md").read_text(), np.arange(20)
+    first, second = (stats.poisson(3).pmf(y[abs(y - 3) < 1.96 * se]).sum() for se in (1, 2))
+    assert f"| 3 | {first:.4f} | {second:.4f} |" in text
+    assert text.count("| se 1 |") == 2

@@ -286,3 +286,22 @@ def test_progress_goes_to_standard_error_with_the_expected_time(capsys):
     assert "500/500" in captured.err
     assert not captured.out
     assert expected_total(elapsed=15, working=5, done=10, total=730) == "of about 0:06:15"
+
+
+def test_the_ends_for_a_ratio_are_fiellers_even_when_far_or_infinite():
+    with pm.Model() as model:
+        a, b = pm.Flat("a"), pm.Flat("b")
+        pm.Deterministic("ratio", a / b)
+        pm.Normal("y", pm.math.stack([a, b]), 1, observed=[4.0, 2.0])
+    options = {"methods": ["profile"], "widths": [0.95], "replicates": 150}
+    study = run("ratio", model=model, truth={"a": 4, "b": 2}, **options)
+    y, x = np.array([study.observed(i)["y"] for i in range(150)]).T
+    square = stats.norm.ppf(0.975) ** 2
+    half = np.sqrt(np.maximum(square * (x**2 + y**2 - square), 0))
+    lower, upper = (x * y + np.array([[-1], [1]]) * half) / (x**2 - square)
+    # Of a set in two pieces, the one around the estimate is kept.
+    lower[(x**2 < square) & (lower > y / x) | (half == 0)] = -np.inf
+    upper[(x**2 < square) & (upper < y / x) | (half == 0)] = np.inf
+    assert np.isinf(upper).sum() > 30
+    np.testing.assert_allclose(study.data["lower"].squeeze(), lower, rtol=2e-3)
+    np.testing.assert_allclose(study.data["upper"].squeeze(), upper, rtol=2e-3)

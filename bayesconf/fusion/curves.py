@@ -105,7 +105,8 @@ def from_cdf(
     """The distribution with a given continuous CDF, such as a prior.
 
     ``cdf`` is a frozen SciPy distribution, whose logarithmic tails are then used, or a function
-    of an array. ``support`` is ``(lower, upper)``; by default the distribution's, or the line.
+    of a number or an array. ``support`` is ``(lower, upper)``; by default the distribution's, or
+    the line.
     """
     if hasattr(cdf, "pmf") and not hasattr(cdf, "pdf"):
         raise InputError("This distribution is discrete. Use from_count or from_draws.")
@@ -121,7 +122,10 @@ def from_cdf(
             if hasattr(cdf, "logcdf"):
                 upper = cdf.logsf if hasattr(cdf, "logsf") else cdf.logccdf
                 return score_from_tails(cdf.logcdf(x), upper(x))
-            p = np.asarray(cdf(x), dtype=float)
+            try:
+                p = np.asarray(cdf(x), dtype=float)
+            except (TypeError, ValueError):
+                p = np.array([cdf(each) for each in x], dtype=float)
         if p.shape != t.shape or (np.abs(p - 0.5) > 0.5 + 1e-9).any():
             raise InputError("cdf must map an array to as many probabilities, from 0 to 1.")
         return np.asarray(ndtri(np.clip(p, 0, 1)))

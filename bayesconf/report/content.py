@@ -1,6 +1,7 @@
 """What a report says, as blocks of plain text that each format escapes for itself."""
 
 import numbers
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -34,7 +35,7 @@ class Paragraph:
 
 @dataclass(frozen=True)
 class Finding:
-    paragraphs: list[str]
+    paragraphs: list[Paragraph]
 
 
 @dataclass(frozen=True)
@@ -72,15 +73,16 @@ def section(
     if title is not None:
         yield Heading(title, 2)
     depth = 2 if title is None else 3
-    said = [] if comparison is None else [findings.of_comparison(comparison, level)]
-    said += [findings.of_study(study, level) for study in studies]
-    if (
-        comparison is not None
-        and not studies
-        and (comparison.gaps()["gap"].abs() > findings.CLOSE).any()
-    ):
-        said.append(["Only a coverage study can show which to trust, and none was given."])
-    yield Finding([" ".join(sentences) for sentences in said])
+    said = []
+    if comparison is not None:
+        text = " ".join(findings.of_comparison(comparison, level))
+        said.append(Paragraph(text, findings.headline(comparison)))
+        if not studies and said[0].lead and not said[0].lead.endswith(" agree."):
+            said.append(Paragraph("A coverage study would show which to trust; none was given."))
+    for study in studies:
+        lead, *rest = findings.of_study(study, level)
+        said.append(Paragraph(" ".join(rest), lead))
+    yield Finding(said)
     if comparison is not None:
         yield from _answers(comparison, null, level, depth)
     for study in studies:
@@ -102,6 +104,12 @@ def _default_null(found: Sequence[Distribution]) -> float | None:
     return 0.0 if is_inside or any(d.atoms.get(0.0, 0) > 1e-3 for d in found) else None
 
 
+def _method_last(table: Table) -> Table:
+    """This keeps the numbers in view on a phone."""
+    order = np.argsort(np.equal(table.header, "method"), kind="stable")
+    return replace(table, cells=table.cells.iloc[:, order])
+
+
 def _answers(
     comparison: Comparison, null: float | None, level: float, depth: int
 ) -> Iterator[Block]:
@@ -109,10 +117,7 @@ def _answers(
     if found:
         yield Figures(list(_plots(comparison, found, null, level)))
     yield Heading("Intervals and probabilities", depth)
-    summary = tables.comparison_table(comparison, level)
-    # With the method last, the numbers are in view on a phone.
-    order = sorted(summary.header, key=lambda column: column == "method")
-    yield replace(summary, cells=summary.cells[order])
+    yield _method_last(tables.comparison_table(comparison, level))
     if not found:
         return
     yield tables.interval_table(comparison, sorted({0.5, 0.8, 0.9, 0.99, level}))
@@ -130,14 +135,14 @@ def _plots(
     label = tables.percent(level)
     yield Plot(
         f"Confidence curves. Each meets the dotted line at the ends of its {label} interval. "
-        "Posteriors are dashed.",
+        + "Posteriors are dashed." * any(isinstance(each, Posterior) for each in found),
         draw,
     )
     if any(each.has_cdf for each in found):
-        yield Plot("Distribution functions. An atom is a jump.", partial(draw, kind="cdf"))
-        yield Plot(
-            "Densities. An atom is a stem, labelled with its mass.", partial(draw, kind="pdf")
-        )
+        has_atoms = any(mass > 1e-3 for each in found for mass in each.atoms.values())
+        jump, stem = " An atom is a jump.", " An atom is a stem, labelled with its mass."
+        yield Plot("Distribution functions." + jump * has_atoms, partial(draw, kind="cdf"))
+        yield Plot("Densities." + stem * has_atoms, partial(draw, kind="pdf"))
     rows = partial(draw, kind="forest", levels=(0.5, level))
     if len(found) > 1:
         yield Plot(f"Medians, with 50% and {label} intervals.", rows, max(3.3, 0.2 * len(found)))
@@ -166,7 +171,7 @@ def _coverage(study: Study, level: float) -> Iterator[Block]:
                 Plot("The error of each one-sided probability.", partial(study.plot, "uniformity")),
             ]
         yield Figures(plots)
-    yield tables.study_table(study, level)
+    yield from map(_method_last, tables.condensed(tables.study_table(study, level), study, level))
 
 
 def _derivations(comparison: Comparison, depth: int) -> Iterator[Block]:
@@ -191,7 +196,9 @@ def _derivations(comparison: Comparison, depth: int) -> Iterator[Block]:
 
 
 def _sentence(text: str) -> str:
-    return text[:1].upper() + text[1:] + "." * (not text.endswith("."))
+    """A symbol such as r* keeps its case."""
+    text = re.sub(r"^[a-z](?=[a-z ])", lambda letter: letter[0].upper(), text)
+    return text + "." * (not text.endswith("."))
 
 
 def _is_plain(value: Any) -> bool:
@@ -200,6 +207,12 @@ def _is_plain(value: Any) -> bool:
 
 def _text(value: Any, depth: int = 0) -> str:
     """Nested settings on one line; long lists are cut short."""
+    if isinstance(value, Mapping) and "class" in value:
+        # A procedure. A study wraps each prior in one.
+        own = {key: x for key, x in value.items() if key not in ("class", "name")}
+        if value["class"] == "Bayes":
+            return _text(own["prior"], depth)
+        return f"{value.get('name', value['class'])} {_text(own, 1)}".strip()
     if isinstance(value, Mapping):
         parts = [f"{key} {text}" for key, x in value.items() if (text := _text(x, depth + 1))]
         return f"({', '.join(parts)})" if depth and parts else "; ".join(parts)

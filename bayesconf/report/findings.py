@@ -36,41 +36,61 @@ def _answer(name: str, found: Distribution, level: float) -> str:
     return f"{start} gives {shape}."
 
 
-def _agreement(gaps: pd.DataFrame, cd: str) -> list[str]:
-    sentences: list[str] = []
-    groups: dict[str, list[str]] = {"agree": [], "close": []}
-    for row in gaps[gaps["cd"] == cd].itertuples():
-        if abs(row.gap) <= CLOSE:
-            groups["agree" if abs(row.gap) <= AGREE + 2 * row.mcse else "close"].append(
-                row.posterior
-            )
-        else:
-            sentences.append(
-                f"The {row.posterior} posterior differs: it puts up to {abs(row.gap):.2f} more "
-                f"probability on {'higher' if row.gap < 0 else 'lower'} values than the CD does."
-            )
-    for group, verbs in (
-        ("close", ("is close to", "are close to")),
-        ("agree", ("agrees with", "agree with")),
-    ):
-        if names := groups[group]:
-            worst = gaps[(gaps["cd"] == cd) & gaps["posterior"].isin(names)]["gap"].abs().max()
-            many = len(names) > 1
-            sentences.insert(
-                0,
-                f"The {_joined(names)} posterior{'s' * many} {verbs[many]} the CD: no probability "
-                f"differs by more than {np.ceil(1000 * worst) / 1000:.3f}.",
-            )
-    return sentences
+def _kinds(comparison: Comparison, cd: str) -> dict[str, pd.DataFrame]:
+    """The gaps from one CD, grouped by what they show, from the smallest to the largest."""
+    gaps = comparison.gaps()
+    gaps = gaps[gaps["cd"] == cd]
+    size = gaps["gap"].abs()
+    tests = [(size > CLOSE) & (gaps["gap"] < 0), size > CLOSE, size > AGREE + 2 * gaps["mcse"]]
+    kind = np.select(tests, ["higher", "lower", "close"], "agree")
+    return {k: gaps[kind == k] for k in ("agree", "close", "higher", "lower") if k in kind}
+
+
+def _agreement(kind: str, gaps: pd.DataFrame) -> str:
+    many, sizes = len(gaps) > 1, gaps["gap"].abs()
+    subject = f"The {_joined(gaps['posterior'])} posterior{'s' * many}"
+    if kind in ("higher", "lower"):
+        amounts = [f"{size:.2f}" for size in sizes]
+        return (
+            f"{subject} put{'s' * (not many)} up to "
+            f"{_joined(amounts if len(set(amounts)) > 1 else amounts[:1])} more probability on "
+            f"{kind} values than the CD does."
+        )
+    verbs = {"agree": ("agrees with", "agree with"), "close": ("is close to", "are close to")}
+    return (
+        f"{subject} {verbs[kind][many]} the CD: no probability differs by more than "
+        f"{np.ceil(1000 * sizes.max()) / 1000:.3f}."
+    )
+
+
+def _cds(comparison: Comparison) -> list[str]:
+    return [name for name, found in comparison.items() if not isinstance(found, Posterior)]
+
+
+def headline(comparison: Comparison) -> str:
+    """Whether the posteriors agree with the first CD; empty unless there are both."""
+    cds = _cds(comparison)
+    if len(cds) in (0, len(comparison)):
+        return ""
+    if not comparison[cds[0]].has_cdf:
+        return "Bayes and the confidence curve give different kinds of answer."
+    kinds = _kinds(comparison, cds[0])
+    near = [name for k in ("agree", "close") if k in kinds for name in kinds[k]["posterior"]]
+    verb = "nearly agree" if "close" in kinds else "agree"
+    if not near:
+        return "Bayes and the CD disagree."
+    if kinds.keys() <= {"agree", "close"}:
+        return f"Bayes and the CD {verb}."
+    return f"Bayes and the CD {verb} only under the {_joined(near)} prior{'s' * (len(near) > 1)}."
 
 
 def of_comparison(comparison: Comparison, level: float = 0.95) -> list[str]:
     """The first CD's answer, and how far each posterior is from it."""
-    cds = [name for name, found in comparison.items() if not isinstance(found, Posterior)]
+    cds = _cds(comparison)
     shown = cds[:1] if 0 < len(cds) < len(comparison) else list(comparison)[:6]
     sentences = [_answer(name, comparison[name], level) for name in shown]
     if cds and comparison[cds[0]].has_cdf:
-        sentences += _agreement(comparison.gaps(), cds[0])
+        sentences += [_agreement(*each) for each in _kinds(comparison, cds[0]).items()]
     elif cds:
         sentences += [
             f"The {name} posterior gives {region_text(found, level)}."
@@ -123,7 +143,7 @@ def _verdict(rows: pd.DataFrame, level: float, is_exact: bool, count: int) -> tu
 
 
 _VERDICTS = {
-    "holds": "Calibrated, as far as this study can tell, and so to be trusted",
+    "holds": "Calibrated, as far as this study can tell",
     "wide": "Safe, though covering more often than stated at some truth",
     "untested": "Not contradicted, though so few replicates show only gross faults",
     "doubtful": "Doubtful, and in need of more replicates",
@@ -136,12 +156,14 @@ _FAULTS = {"lopsided", "short", "silent"}
 
 
 def of_study(study: Study, level: float = 0.95) -> list[str]:
-    """Which procedures keep their promise, at the truths that were tried."""
+    """Which procedures keep their promise at the truths tried. The first sentence sums it up."""
     summary, sizes = study.summary(level), study.data.sizes
     groups: dict[str, list[str]] = {verdict: [] for verdict in _VERDICTS}
+    trusted = []
     for name, rows in summary.groupby("procedure", sort=False):
         verdict, evidence = _verdict(rows, level, study.is_exact, sizes["replicate"])
         groups[verdict].append(f"{name} ({evidence})" if evidence else str(name))
+        trusted += [str(name)] if verdict in ("holds", "wide") else []
     where = (
         "at one truth" if sizes["scenario"] == 1 else f"in each of {sizes['scenario']} scenarios"
     )
@@ -153,6 +175,9 @@ def of_study(study: Study, level: float = 0.95) -> list[str]:
     ]
     misses = (summary[["truth_below", "truth_above"]] - (1 - level) / 2).max(axis=1)
     worst = misses.groupby(summary["procedure"]).max().dropna()
-    if len(worst) > 1 and not any(groups[key] for key in _VERDICTS.keys() - _FAULTS):
-        sentences.append(f"None is calibrated throughout; {worst.idxmin()} comes nearest.")
-    return sentences
+    if trusted:
+        return [f"This study supports {_joined(trusted)}.", *sentences]
+    if not len(worst) or any(groups[key] for key in _VERDICTS.keys() - _FAULTS):
+        return ["This study does not settle what to trust.", *sentences]
+    nearest = f"; {worst.idxmin()} comes nearest" if len(worst) > 1 else ""
+    return [f"No procedure is calibrated throughout{nearest}.", *sentences]

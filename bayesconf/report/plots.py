@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from bayesconf._types import Array
 from bayesconf.errors import InputError, UndefinedError
 from bayesconf.report.forest import MOST_LABELS, draw_forest
-from bayesconf.report.style import axes, colours, ink, literal
+from bayesconf.report.style import axes, colours, ink, literal, reveal
 from bayesconf.report.view import grid, is_logarithmic, set_focus_axis, view
 from bayesconf.results.checks import check_level
 from bayesconf.results.distribution import Distribution, Posterior
@@ -121,12 +121,14 @@ def plot_curves(
         faint = {"color": "0.6", "linewidth": 0.9, "alpha": min(1, 5 / len(sources) ** 0.5)}
         _named(ax.plot(x, height(source, x), **faint)[0], None if i else "sources")
     peaks = [old.get_ydata() for old in ax.get_lines() if old.get_gid() == _DENSITY]
+    lines = []
     for name, found in distributions.items():
         # Dashes go on top, so that both lines show where a posterior and a CD coincide.
         dashes = {"linestyle": "--", "zorder": 2.1} if isinstance(found, Posterior) else {}
         style = {"color": palette[name], "linestyle": "-"} | dashes
         x = grid(found, low, high, is_log)
         drawn = _draw(ax, kind, found, x, style | line)
+        lines.append(drawn)
         _named(drawn, line.get("label", name) + _share(found, region))
         if kind == "pdf":
             drawn.set_gid(_DENSITY)
@@ -135,6 +137,7 @@ def plot_curves(
         if counternull and null is not None and found.has_cdf:
             other = found.ppf(found.sf(null))
             ax.plot(other, height(found, other), "o", color=drawn.get_color(), fillstyle="none")
+    reveal(lines[:20])
     for level in marked:
         for y in guides(level):
             ax.axhline(y, linestyle=":", **_GUIDE)

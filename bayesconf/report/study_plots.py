@@ -12,7 +12,7 @@ from scipy.stats import binom
 
 from bayesconf._types import Array
 from bayesconf.errors import InputError, UndefinedError
-from bayesconf.report.style import axes, colours, ink, literal
+from bayesconf.report.style import axes, colours, ink, literal, reveal
 from bayesconf.results.checks import check_level
 from bayesconf.results.measures import Cell
 from bayesconf.results.study import Study
@@ -159,6 +159,7 @@ def plot_coverage(
             )
             label = ", ".join(filter(None, [name, _describe(rows.iloc[0], others)]))
             entries.append((drawn.lines[0], label))
+    reveal([line for line, _ in entries[:20]])
     tail = (1 - level) / 2
     nominal = {"coverage": level, "truth_below": tail, "truth_above": tail, "median_bias": 0}
     if measure in nominal:

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 import matplotlib as mpl
 import matplotlib.pyplot as plt
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
+from matplotlib.lines import Line2D
 
 # From the palettes of Okabe and Ito and of Paul Tol, which allow for colour blindness.
 _COLOURS = {
@@ -45,6 +47,23 @@ def colours(names: Sequence[str]) -> dict[str, str]:
         choices = _SPARE[start:] + _SPARE[:start]
         found.setdefault(name, min(choices, key=list(found.values()).count))
     return found
+
+
+def reveal(lines: Sequence[Line2D]) -> None:
+    """Widen each line that a later one of the same style would hide."""
+    points = [line.get_xydata() for line in lines]
+    for place, (line, xy) in enumerate(zip(lines, map(np.asarray, points), strict=True)):
+        if not len(xy := xy[np.isfinite(xy).all(axis=1)]):
+            continue
+        covering = sum(
+            other.get_linestyle() == line.get_linestyle()
+            and np.abs(np.interp(xy[:, 0], *np.transpose(later)) - xy[:, 1]).mean()
+            <= 0.004 * np.abs(xy[:, 1]).max()
+            for other, later in zip(lines[place + 1 :], points[place + 1 :], strict=True)
+            if np.size(later)
+        )
+        line.set_linewidth(line.get_linewidth() + 1.2 * min(covering, 3))
+        line.set_markersize(line.get_markersize() + 2 * min(covering, 3))
 
 
 def literal(text: str) -> str:

@@ -95,7 +95,8 @@ def study_table(study: Study, level: float = 0.95) -> Table:
     several = summary["scenario"].nunique() > 1
     cells = pd.DataFrame(index=summary.index)
     if several:
-        labels = [*study.factors, "truth"]
+        is_repeated = any(summary[name].equals(summary["truth"]) for name in study.factors)
+        labels = [*study.factors, *["truth"] * (not is_repeated)]
         is_ambiguous = summary.duplicated([*labels, "procedure"]).any()
         for column in ["scenario"] * bool(is_ambiguous) + labels:
             cells[column] = [
@@ -123,6 +124,24 @@ def study_table(study: Study, level: float = 0.95) -> Table:
         )
     title = f"{study.focus}{at}: coverage of {percent(level)} intervals {effort(study)}"
     return Table(title, cells, notes)
+
+
+def condensed(table: Table, study: Study, level: float, most: int = 40) -> list[Table]:
+    """A long `study_table` as its coverages side by side, and each procedure's worst row."""
+    cells, names = table.cells, list(study.procedures)
+    if len(cells) <= most or len(names) == len(cells):
+        return [table]
+    labels = cells.iloc[:: len(names), : table.header.index("procedure")].reset_index(drop=True)
+    grid = pd.DataFrame(cells["coverage"].to_numpy().reshape(-1, len(names)), columns=names)
+    summary = study.summary(level)
+    worst = summary["coverage"].fillna(-1).groupby(summary["procedure"], sort=False).idxmin()
+    notes = [*table.notes, "The study's summary() has every scenario in full."]
+    if failed := int(summary["failed"].sum()):
+        notes.append(f"Over all procedures and scenarios, {failed:,} replicates failed.")
+    return [
+        Table(table.title, pd.concat([labels, grid], axis=1), []),
+        Table("Each procedure's lowest coverage", cells.loc[worst], notes),
+    ]
 
 
 def effort(study: Study) -> str:

@@ -110,9 +110,10 @@ class Comparison(Mapping[str, Distribution]):
 
     def finding(self, ci_prob: float = 0.95) -> str:
         """The answer, and whether the posteriors agree with it, in plain words."""
-        from bayesconf.report.findings import of_comparison
+        from bayesconf.report.findings import headline, of_comparison
 
-        return " ".join(of_comparison(self, check_level(ci_prob, "ci_prob")))
+        level = check_level(ci_prob, "ci_prob")
+        return " ".join([headline(self), *of_comparison(self, level)]).strip()
 
     def report(
         self,

@@ -13,6 +13,8 @@ import numpy as np
 
 import bayesconf
 from bayesconf.likelihood import kernels
+from bayesconf.likelihood.sample import Procedure
+from bayesconf.priors import Prior
 from bayesconf.study.enumeration import flatten
 from bayesconf.study.scenario import Job, Outline
 
@@ -36,7 +38,7 @@ def plain(value: Any) -> Any:
         public = [f.name for f in dataclasses.fields(value) if not f.name.startswith("_")]
         fields = {name: plain(getattr(value, name)) for name in public}
         return {"class": type(value).__name__} | fields
-    return type(value).__name__
+    return value.name if isinstance(value, Procedure | Prior) else type(value).__name__
 
 
 def _behaviour(job: Job) -> tuple[Any, Any]:
