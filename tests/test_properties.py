@@ -1,5 +1,7 @@
 """What must hold for any data, tried on seeded random samples."""
 
+import math
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -101,3 +103,10 @@ def test_many_points_at_once_agree_with_the_exact_values(df):
         (bc.fusion.from_variance(2, df), stats.invgamma(df / 2, scale=df)),
     ):
         assert_allclose(found.cdf(exact.ppf(shares)), shares, atol=2e-6, rtol=0)
+
+
+@pytest.mark.parametrize("function", [lambda x: 1 / x, lambda x: x**-2, math.log, math.sqrt])
+def test_quantiles_pass_through_monotone_functions_undefined_at_an_end(function):
+    found = bc.fusion.from_variance(2, 7)
+    expected = sorted(map(function, found.interval(0.9)))
+    assert_allclose(found.transform(function).interval(0.9), expected, rtol=1e-6)

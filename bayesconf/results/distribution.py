@@ -15,7 +15,7 @@ from bayesconf.errors import InputError, UndefinedError
 from bayesconf.results.checks import as_seed, check_count, check_level
 from bayesconf.results.curve import NEGLIGIBLE, Curve
 from bayesconf.results.draws import labelled, to_tree
-from bayesconf.results.transform import transformed
+from bayesconf.results.transform import image, transformed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -222,8 +222,7 @@ class Distribution:
     def transform(self, function: Callable[[Any], Any], name: str | None = None) -> "Distribution":
         """The distribution of ``function(focus)``, for a strictly monotone function."""
         curve, estimate = transformed(self._curve, function), self._estimate
-        with np.errstate(all="ignore"):
-            estimate = None if estimate is None else float(function(np.float64(estimate)))
+        estimate = None if estimate is None else image(function, estimate)
         label = getattr(function, "__name__", "")
         result = Distribution(
             curve,

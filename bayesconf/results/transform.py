@@ -12,13 +12,21 @@ from bayesconf.results.roots import solve_between
 from bayesconf.results.scale import Scale
 
 
+def image(function: Callable[[Any], Any], x: float) -> float:
+    """``function(x)``, with NumPy's rules for division by zero, and NaN outside its domain."""
+    try:
+        with np.errstate(all="ignore"):
+            return float(function(np.float64(x)))
+    except (ArithmeticError, ValueError):
+        return np.nan
+
+
 def transformed(curve: Curve, function: Callable[[Any], Any]) -> Curve:
     """The curve of ``function(psi)``, which must be monotone wherever there is any confidence."""
     old = curve.scale
 
     def mapped(t: Array) -> Array:
-        with np.errstate(all="ignore"):
-            return np.asarray(np.vectorize(function, otypes=[float])(old.from_line(t)))
+        return np.array([image(function, x) for x in old.from_line(t)])
 
     wide = curve.inverse(np.array([-FAR, FAR]))
     nodes = np.unique(np.concatenate([curve.nodes, wide[np.isfinite(wide)]]))
