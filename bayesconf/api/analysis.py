@@ -31,6 +31,7 @@ def confidence(
     model: Any = None,
     random: Sequence[str] | None = None,
     potentials: Mapping[str, str] | None = None,
+    censoring: Any = None,
     random_seed: Any = None,
     progressbar: bool = True,
 ) -> Distribution:
@@ -40,22 +41,30 @@ def confidence(
     ----------
     focus
         The name of a variable or Deterministic, an element such as ``"beta[1]"`` or
-        ``"beta[dose]"``, or a scalar PyTensor expression in the model's variables.
+        ``"beta[dose]"``, a scalar PyTensor expression in the model's variables, or a function
+        of the model that returns one.
     method
         A name, or an object from `bayesconf.methods`.
     model
-        By default, the model of the enclosing ``with`` block. Its priors give only the supports.
+        A PyMC or Bambi model, by default that of the enclosing ``with`` block. Its priors give
+        only the supports.
     random
         The names of the random effects, or ``()`` for none. By default they are recognised.
     potentials
         ``{name: "likelihood" | "prior"}`` for every Potential.
+    censoring
+        How the units of a ``pm.Censored`` come to be censored: ``"independent"``, ``"type II"``,
+        ``"fixed"`` for the declared bounds, or each unit's censoring time; or a dict of those by
+        variable. By default bounds that were built from the data are taken as ``"independent"``.
     random_seed
         An integer or a NumPy Generator.
     progressbar
         Whether long work shows its progress.
     """
     chosen = as_method(method)
-    sample = observed_sample(read_model(model, focus, random, potentials), random_seed, progressbar)
+    sample = observed_sample(
+        read_model(model, focus, random, potentials, censoring), random_seed, progressbar
+    )
     return analyse(chosen, sample)
 
 
@@ -66,6 +75,7 @@ def posterior(
     model: Any = None,
     random: Sequence[str] | None = None,
     potentials: Mapping[str, str] | None = None,
+    censoring: Any = None,
     random_seed: Any = None,
     progressbar: bool = True,
 ) -> Posterior:
@@ -75,7 +85,9 @@ def posterior(
     The other arguments are those of `confidence`.
     """
     chosen = as_prior(prior)
-    sample = observed_sample(read_model(model, focus, random, potentials), random_seed, progressbar)
+    sample = observed_sample(
+        read_model(model, focus, random, potentials, censoring), random_seed, progressbar
+    )
     return cast(Posterior, analyse(chosen, sample))
 
 
@@ -87,6 +99,7 @@ def compare(
     model: Any = None,
     random: Sequence[str] | None = None,
     potentials: Mapping[str, str] | None = None,
+    censoring: Any = None,
     random_seed: Any = None,
     progressbar: bool = True,
 ) -> Comparison:
@@ -96,7 +109,9 @@ def compare(
     arguments are those of `confidence`.
     """
     chosen_priors, chosen_methods = as_procedures(priors, methods)
-    sample = observed_sample(read_model(model, focus, random, potentials), random_seed, progressbar)
+    sample = observed_sample(
+        read_model(model, focus, random, potentials, censoring), random_seed, progressbar
+    )
     return analyse_each([*chosen_priors, *chosen_methods], sample)
 
 

@@ -59,6 +59,7 @@ def coverage(
     model: Any = None,
     random: Sequence[str] | None = None,
     potentials: Mapping[str, str] | None = None,
+    censoring: Any = None,
     random_seed: Any = None,
     progressbar: bool = True,
 ) -> Study:
@@ -108,7 +109,7 @@ def coverage(
         How many data sets are fitted together, and so make a block. The default suits the model.
     """
     # How a model is read: these go to `read_model`, to workers and into a checkpoint's record.
-    options = {"random": random, "potentials": potentials}
+    options = {"random": random, "potentials": potentials, "censoring": censoring}
 
     chosen_priors, chosen_methods = as_procedures(priors, methods)
     procedures = (*(Bayes(p.name, p) for p in chosen_priors), *chosen_methods)

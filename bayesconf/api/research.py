@@ -25,12 +25,15 @@ def prior(
     model: Any = None,
     random: Sequence[str] | None = None,
     potentials: Mapping[str, str] | None = None,
+    censoring: Any = None,
     random_seed: Any = None,
     progressbar: bool = True,
 ) -> DerivedPrior:
     """A prior derived from the model. The other arguments are those of `confidence`."""
     chosen = as_prior(name)
-    problem = Problem.from_data(GraphModel(context_model(model), focus, random, potentials))
+    problem = Problem.from_data(
+        GraphModel(context_model(model), focus, random, potentials, censoring)
+    )
     return DerivedPrior(chosen.name, chosen.density(problem))
 
 
@@ -40,13 +43,16 @@ def information(
     model: Any = None,
     random: Sequence[str] | None = None,
     potentials: Mapping[str, str] | None = None,
+    censoring: Any = None,
 ) -> pd.DataFrame:
     """The expected Fisher information of all the data, on the declared scales.
 
     ``point`` is ``{name: value}``, by default the maximum-likelihood estimate. The last element of
     a simplex or zero-sum vector is left out. The other arguments are those of `confidence`.
     """
-    problem = Problem.from_data(GraphModel(context_model(model), None, random, potentials))
+    problem = Problem.from_data(
+        GraphModel(context_model(model), None, random, potentials, censoring)
+    )
     return fisher_information(problem, point)
 
 
@@ -57,6 +63,7 @@ def implied_prior(
     model: Any = None,
     random: Sequence[str] | None = None,
     potentials: Mapping[str, str] | None = None,
+    censoring: Any = None,
 ) -> FocusPrior:
     """The prior on the focus that turns its profile likelihood into the given distribution.
 
@@ -65,5 +72,7 @@ def implied_prior(
     """
     if not isinstance(distribution, Distribution):
         raise InputError(f"Give a distribution, as from confidence(); got {distribution!r}.")
-    read = read_model(model, distribution.focus if focus is None else focus, random, potentials)
+    read = read_model(
+        model, distribution.focus if focus is None else focus, random, potentials, censoring
+    )
     return implied(distribution, observed_sample(read, 0).profile)

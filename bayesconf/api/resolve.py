@@ -58,10 +58,12 @@ def as_procedures(priors: Any, methods: Any) -> tuple[list[Prior], list[Method]]
     return chosen
 
 
-def read_model(model: Any, focus: Any, random: Any, potentials: Any) -> GraphModel:
+def read_model(
+    model: Any, focus: Any, random: Any, potentials: Any, censoring: Any = None
+) -> GraphModel:
     if focus is None:
         raise InputError("The focus is None. Name the parameter of interest.")
-    return GraphModel(context_model(model), focus, random, potentials)
+    return GraphModel(context_model(model), focus, random, potentials, censoring)
 
 
 def observed_sample(model: GraphModel, random_seed: Any, progressbar: bool = False) -> Sample:

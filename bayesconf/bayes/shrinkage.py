@@ -18,7 +18,7 @@ from bayesconf.priors.poles import Pole
 
 @dataclass(frozen=True)
 class Shrinkage:
-    """With z = origin + basis @ x, every component is a t distribution with a diagonal scale in x."""
+    """With z = origin + basis @ x, each component is a t distribution with a diagonal scale."""
 
     origin: Array
     basis: Array

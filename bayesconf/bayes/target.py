@@ -68,7 +68,7 @@ class Target:
         declared_scale: bool = False,
         iterations: int = 300,
     ) -> Optimum:
-        """Roughly maximise the density in z, less any pole; or exactly that on the declared scales."""
+        """Roughly maximise the density in z, less any pole; or exactly, on the declared scales."""
         problem = self.problem
         blunted = self.prior if self.pole is None else self.pole.blunted(self.prior)
         density = self.prior.declared_scale if declared_scale else blunted

@@ -1,95 +1,87 @@
-"""Whether the model says how its data arose, or only how likely they are.
+"""Whether a response is hidden among the covariates, where a replicate would hold it fixed.
 
-The likelihood can be right while a replicate drawn from the model would be wrong. Simulation and
-expected information need more, and are refused in these cases.
+The likelihood is then right, but simulation and expected information would be wrong.
 """
 
 import numpy as np
 import pymc as pm
-from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Constant
 
 from bayesconf._types import Array
 from bayesconf.bridge import distributions
-from bayesconf.bridge.graphs import evaluate, leaves, sources, stored_value
+from bayesconf.bridge.graphs import leaves, sources, stored_value
+from bayesconf.bridge.lags import STARTS, store_of
 from bayesconf.bridge.terms import Term
 
-_LONGEST_LAG = 24
+_LONGEST_LAG, _MOST_ROWS, _MOST_COLUMNS = 24, 200, 64
+_FIX = (
+    "Let one pm.Data feed both, as in y = pm.Data('series', values) with y[:-1] as the covariate "
+    "and observed=y[1:]"
+)
 
 
-def obstacle(model: pm.Model, terms: list[Term], potentials: list[Variable]) -> str | None:
-    """Why data cannot be drawn from the model, if they cannot."""
-    if potentials:
-        return (
-            f"the Potential {potentials[0].name!r} is part of the likelihood, but does not say "
-            "how its data arise. Write it as an observed variable (pm.Censored, pm.CustomDist)"
-        )
-    for term, rv in zip(terms, model.observed_RVs, strict=True):
+def hidden_response(model: pm.Model, terms: list[Term]) -> str | None:
+    """Which response is also a covariate, and what to do about it."""
+    stores = [store_of(model.rvs_to_values[rv]) for rv in model.observed_RVs]
+    for term in terms:
         slots = distributions.slots(term.rv)
-        if parents := sources(slots, [other.value for other in terms]):
-            return f"{term.name!r} depends on the observed variable {parents[0].name!r}"
-        if _is_censored_by_response(term):
-            return (
-                f"the censoring bounds of {term.name!r} were built from its own data, so they are "
-                "not the study's design. Give every unit its true censoring time"
-            )
-        if _doubles_as_covariate(term, slots, leaves([model.rvs_to_values[rv]])):
-            return (
-                f"the data of {term.name!r} also serve as a covariate, which a replicate would "
-                "wrongly hold fixed"
-            )
+        moving = [slot for slot in slots if sources([slot], term.theta)]
+        # A censoring bound may follow the response, and a lag's starting values come from it.
+        plain = slots[:-2] if distributions.family(term.rv) == "Censored" else slots
+        arrays = [x for x in leaves(plain) if isinstance(x, Constant | SharedVariable)]
+        contents = [stored_value(x) for x in arrays if x not in stores and x.name != STARTS]
+        for other, store in zip(terms, stores, strict=True):
+            # Cells of a store can be traced to the response, but what it was computed from cannot.
+            origins = [x for x in leaves([store]) if store.owner and np.size(stored_value(x)) > 1]
+            copies = (_is_copy(np.asarray(x), other.data, other is not term) for x in contents)
+            if sources(moving, origins) or any(copies):
+                return _cause(other, term)
     return None
 
 
-def _is_censored_by_response(term: Term) -> bool:
-    """Whether a bound was put out of reach for exactly the units that were not censored."""
-    if distributions.family(term.rv) != "Censored":
+def _cause(response: Term, user: Term) -> str:
+    if response is user:
+        return (
+            f"the data of {response.name!r} also serve as its covariate, which a replicate would "
+            f"wrongly hold fixed. {_FIX}"
+        )
+    return (
+        f"the data of {response.name!r} also serve as a covariate of {user.name!r}, which a "
+        f"replicate would wrongly hold fixed. Use the variable {response.name!r} itself there, "
+        "or let one pm.Data feed both"
+    )
+
+
+def _is_copy(x: Array, y: Array, allows_present: bool) -> bool:
+    """Whether some column of x repeats a column of y, earlier or, if allowed, at the same time."""
+    pairs = [(x, y), (x.T, y.T)] if x.ndim > 1 and y.ndim > 1 else [(x, y)]
+    for covariates, responses in pairs:
+        if not covariates.ndim or not responses.ndim or len(covariates) != len(responses):
+            continue
+        columns, targets = (
+            each[:_MOST_ROWS].reshape(min(len(each), _MOST_ROWS), -1).astype(float)
+            for each in (covariates, responses)
+        )
+        for lag in range(not allows_present, min(_LONGEST_LAG, len(targets) - 4) + 1):
+            for early in targets[: len(targets) - lag, :_MOST_COLUMNS].T:
+                if _repeats(early, columns[lag:]):
+                    return True
+    return False
+
+
+def _repeats(values: Array, columns: Array) -> bool:
+    # A short run of small counts, or a straight line, can match by chance.
+    varied = np.count_nonzero(np.abs(np.diff(values, 2)) > 1e-9 * np.abs(values).max())
+    is_fine = (values != np.round(values)).any() or np.ptp(values) > 20
+    if varied < (3 if is_fine else 12):
         return False
-    for bound in distributions.arguments(term.rv)[-2:]:
-        if set(ancestors([bound])) & set(term.theta):
-            continue
-        limit = np.broadcast_to(evaluate([bound])[0], term.data.shape).astype(float)
-        censored = limit == term.data
-        if censored.all() or np.ptp(np.nan_to_num(np.sign(limit) * np.log1p(abs(limit)))) == 0:
-            continue
-        free, values = limit[~censored], term.data[~censored]
-        one_value = (free == free[0]).all() and not (limit[censored] == free[0]).any()
-        follows = len(free) > 2 and np.isfinite(free).all() and _is_affine(free, values)
-        if censored.any() and (one_value or follows):
+    with np.errstate(all="ignore"):
+        # Panels in long form repeat the response except where a new unit starts.
+        matches = values[:, None] == columns
+        if is_fine and any(len(set(values[own])) > max(len(values) / 3, 4) for own in matches.T):
             return True
-    return False
-
-
-def _is_affine(x: Array, y: Array) -> bool:
-    return bool(np.ptp(x) > 0 and np.ptp(y) > 0 and abs(np.corrcoef(x, y)[0, 1]) > 1 - 1e-10)
-
-
-def _doubles_as_covariate(term: Term, slots: list[Variable], stores: list[Variable]) -> bool:
-    """Whether the response, or a shifted copy of it, is among the covariates."""
-    moving = [slot for slot in slots if sources([slot], term.theta)]
-    arrays = [leaf for leaf in leaves(moving) if leaf not in term.theta]
-    shared = [store for store in stores if np.size(stored_value(store)) > 1]
-    if sources(moving, shared):
-        return True
-    y = term.data.reshape(len(term.data), -1) if term.data.ndim else term.data.reshape(1, 1)
-    for leaf in arrays:
-        try:
-            x = stored_value(leaf)
-        except KeyError:
-            continue
-        if isinstance(x, np.ndarray) and x.ndim and len(x) == len(y) and y.shape[1] <= 64:
-            columns = x.reshape(len(x), -1).T
-            if any(_is_lagged(column, response) for column in columns for response in y.T):
-                return True
-    return False
-
-
-def _is_lagged(column: Array, response: Array) -> bool:
-    for lag in range(1, min(_LONGEST_LAG, len(response) - 4) + 1):
-        early, later = response[:-lag][:200].astype(float), column[lag:][:200].astype(float)
-        # A short run of small counts, or a straight line, can match by chance.
-        varied = np.count_nonzero(np.abs(np.diff(early, 2)) > 1e-9 * np.abs(early).max())
-        needed = 3 if (early != np.round(early)).any() or np.ptp(early) > 20 else 12
-        if varied >= needed and _is_affine(early, later):
-            return True
-    return False
+        forms = [values, np.log(values), np.log1p(values), values**2]
+        left, right = (x - x.mean(axis=0) for x in (np.column_stack(forms), columns))
+        cosines = left.T @ right / np.outer(*(np.linalg.norm(x, axis=0) for x in (left, right)))
+    return bool((np.abs(cosines) > 1 - 1e-10).any())

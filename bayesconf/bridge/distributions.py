@@ -1,9 +1,11 @@
 """Take a PyMC distribution apart: its family, parameters, components and support."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pytensor.graph.basic import Variable
@@ -16,6 +18,7 @@ _POSITIVE = (
     *("Exponential", "WeibullBeta", "Rice", "PolyaGamma", "Poisson", "NegBinomial"),
     "DiscreteWeibull",
 )
+SERIES = ("AutoRegressive", "RandomWalk", "GARCH11", "EulerMaruyama")
 _UNIT = ("Beta", "Kumaraswamy", "LogitNormal", "Bernoulli")
 
 
@@ -37,6 +40,11 @@ def family(rv: Variable) -> str:
 def is_custom(rv: Variable) -> bool:
     names = {kind.__name__ for kind in type(rv.owner.op).__mro__}
     return bool(names & {"CustomDistRV", "CustomSymbolicDistRV"}) and family(rv) != "LogitNormal"
+
+
+def has_custom(rv: Variable) -> bool:
+    """Whether a distribution, or any component of it, is the user's own."""
+    return is_custom(rv) or any(has_custom(part) for part in arguments(rv) if is_random(part))
 
 
 def arguments(rv: Variable) -> list[Variable]:
@@ -69,12 +77,38 @@ def base(rv: Variable) -> Variable:
     return redrawn(rv.owner.op.base_rv_op, arguments(rv)[:-2])
 
 
-def redrawn(op: Any, parameters: list[Variable]) -> Variable:
-    """A draw from an operation's family, with the shape of the given parameters."""
+def redrawn(op: Any, parameters: list[Variable], size: Any = None) -> Variable:
+    """A draw from an operation's family, by default with the shape of the given parameters."""
     with warnings.catch_warnings():
         # PyTensor 3 asks for a calling convention that PyTensor 2 lacks.
         warnings.simplefilter("ignore", DeprecationWarning)
-        return op(*parameters, size=None)
+        return (op if isinstance(op, RandomVariable) else type(op).rv_op)(*parameters, size=size)
+
+
+def remade(
+    rv: Variable, change: Callable[[Variable], Variable], size: tuple[Any, ...], axes: int
+) -> Variable:
+    """The same family with another size, and ``change(x)`` in place of each parameter x.
+
+    Each x is given the ``axes`` leading axes that run over the observations. Raises
+    `NotImplementedError` for a family that cannot be taken apart in this way.
+    """
+    op, name, parts = rv.owner.op, family(rv), arguments(rv)
+    if is_custom(rv) or name in SERIES:
+        raise NotImplementedError(name)
+    if name in ("Truncated", "Censored"):
+        ends = [change(pt.atleast_Nd(end, n=axes)) for end in parts[-2:]]
+        return getattr(pm, name).dist(remade(base(rv), change, size, axes), *ends, size=size)
+    if name in ("Mixture", "Hurdle"):
+        weights = change(pt.atleast_Nd(parts[0], n=axes + 1))
+        extra = (weights.shape[-1],) if len(parts) == 2 else ()
+        rest = [remade(part, change, size + extra, axes + len(extra)) for part in parts[1:]]
+        return type(op).rv_op(weights, *rest, size=size)
+    cores = getattr(op, "ndims_params", None)
+    if cores is None or any(map(is_random, parts)):
+        raise NotImplementedError(name)
+    new = [change(pt.atleast_Nd(x, n=axes + core)) for x, core in zip(parts, cores, strict=True)]
+    return redrawn(op, new, size)
 
 
 def components(rv: Variable) -> list[Variable]:

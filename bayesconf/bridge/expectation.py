@@ -1,6 +1,7 @@
 """Assemble K(a, b) for a model of independent observations, one observed variable at a time."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from math import prod
 
 import jax
@@ -9,9 +10,12 @@ import numpy as np
 import pytensor.tensor as pt
 from jax.lax import stop_gradient
 from jax.tree_util import Partial, register_static
+from pytensor.graph.basic import Variable
 
-from bayesconf._types import Function, Tensor
+from bayesconf._types import Array, Function, Tensor
 from bayesconf.bridge import distributions
+from bayesconf.bridge.censored import censored_diagonal
+from bayesconf.bridge.censoring import with_limit
 from bayesconf.bridge.families import (
     FAMILIES,
     Family,
@@ -19,12 +23,17 @@ from bayesconf.bridge.families import (
     log_odds,
     negative_binomial_diagonal,
 )
-from bayesconf.bridge.graphs import sources
+from bayesconf.bridge.graphs import evaluate, sources
 from bayesconf.bridge.quadrature import LOCATION_SCALE, Rule, flatten_guide, guide_for
+from bayesconf.bridge.searching import searching_guide
 from bayesconf.bridge.terms import Term, log_density
 from bayesconf.bridge.translate import translate
-from bayesconf.errors import NotApplicableError
-from bayesconf.likelihood.model import Expectation
+from bayesconf.likelihood import kernels
+from bayesconf.likelihood.model import Expectation, as_diagonal
+
+Values = Mapping[Variable, Array]
+#: Neither a formula nor quadrature applies.
+UNKNOWN = Expectation(None, None, 0, 0)
 
 
 @register_static
@@ -46,9 +55,9 @@ def _total(plan: _Plan, each: Tensor) -> Tensor:
     return each.sum() * (plan.count / each.size)
 
 
-def _closed_form(plan: _Plan, a: Parameters, b: Parameters) -> Tensor:
+def _closed_form(plan: _Plan, *points: Parameters) -> Tensor:
     assert plan.family is not None
-    return _total(plan, plan.family.cross(a, b))
+    return _total(plan, plan.family.cross(*points))
 
 
 def _by_quadrature(
@@ -73,13 +82,13 @@ def _by_quadrature(
 
 
 def _standardised(
-    plan: _Plan, guide: Function, logp: Function, a: Parameters, b: Parameters
+    plan: _Plan, guide: Function, logp: Function, a: Parameters, b: Parameters, at: Parameters
 ) -> Tensor:
     """In a location-scale family with one shape, one quadrature serves every observation."""
     location, scale = plan.location_scale
     if any(jnp.size(x) > 1 for i, x in enumerate(a) if i not in plan.location_scale):
         return _by_quadrature(plan, guide, logp, a, b)
-    standard = [jnp.asarray(x, dtype=float).ravel()[0] for x in a]
+    standard = [jnp.asarray(x, dtype=float).ravel()[0] for x in at]
     standard[location], standard[scale] = jnp.zeros(()), jnp.ones(())
 
     def parameters(active: Tensor) -> Parameters:
@@ -93,7 +102,7 @@ def _standardised(
     # Differences that vanish at a = b keep the mixed derivative, and its own derivatives, exact.
     point = jnp.stack([standard[i] for i in plan.active])
     information = jax.jacfwd(jax.grad(cross), argnums=1)(point, point)
-    gaps = [(a[i] - b[i]) / (b[scale] if i in plan.location_scale else 1.0) for i in plan.active]
+    gaps = [(a[i] - b[i]) / (at[scale] if i in plan.location_scale else 1.0) for i in plan.active]
     each = sum(
         information[i, j] * left * right
         for i, left in enumerate(gaps)
@@ -102,72 +111,117 @@ def _standardised(
     return _total(plan, -0.5 * each)
 
 
-def _through(parameters: Function, cross: Function, a: Parameters, b: Parameters) -> Tensor:
-    return cross(parameters(a), parameters(b))
+def _through(parameters: Function, function: Function, *points: Parameters) -> Tensor:
+    return function(*map(parameters, points))
 
 
-def _sum(parts: tuple[Function, ...], a: Parameters, b: Parameters) -> Tensor:
-    return sum(part(a, b) for part in parts)
+def _sum(parts: tuple[Function, ...], *points: Parameters) -> Tensor:
+    return sum(part(*points) for part in parts)
 
 
-def _term_expectation(term: Term) -> Expectation:
-    rv, name = term.rv, distributions.family(term.rv)
-    count = prod(term.data.shape[: term.data.ndim - rv.owner.op.ndim_supp])
+def _over_limits(function: Function, times: Tensor, masses: Tensor, *points: Parameters) -> Tensor:
+    return masses @ jax.vmap(lambda time: function(*((x, time) for x in points)))(times)
+
+
+def _randomly_censored(term: Term, point: Values) -> Expectation:
+    """The average of K over the distribution of the censoring time."""
+    design, time = term.censoring, pt.dscalar()
+    assert design is not None
+    if design.times is None:
+        return Expectation(None, censored_diagonal(term), 0, 256)
+    rv = with_limit(term.rv, design.side, time)
+    fixed = replace(term, rv=rv, theta=[*term.theta, time], censoring=None)
+    given = _term_expectation(fixed, {**point, time: np.median(design.times)})
+    if given.cross is None or given.diagonal is None:
+        return UNKNOWN
+    few, many = design.nodes(8), design.nodes(int(np.clip(1024 // given.diagonal_cost, 8, 32)))
+    return Expectation(
+        Partial(_over_limits, given.cross, *few),
+        Partial(_over_limits, given.diagonal, *many),
+        given.cross_cost * len(few[0]),
+        given.diagonal_cost * len(many[0]),
+    )
+
+
+def _term_expectation(term: Term, point: Values) -> Expectation:
+    rv, name, count = term.rv, distributions.family(term.rv), prod(term.elements)
+    if term.censoring is not None:
+        return _randomly_censored(term, point)
+    if name == "RandomWalk":
+        axis = -rv.owner.op.ndim_supp
+        parts = zip(distributions.arguments(rv), np.split(term.data, [1], axis=axis), strict=False)
+        return expectation([replace(term, rv=part, data=data) for part, data in parts], point)
     if name in FAMILIES:
         family, values = FAMILIES[name], distributions.arguments(rv)
         if family.logit is not None:
             values[family.logit] = log_odds(values[family.logit])
         closed = Partial(_closed_form, _Plan(count, family))
         cross = Partial(_through, translate(term.theta, values), closed)
-        return Expectation(cross, cross, term.data.size, term.data.size)
+        return Expectation(cross, as_diagonal(cross), term.data.size, term.data.size)
 
-    if name in LOCATION_SCALE and name != "TruncatedNormal":
+    is_standard = name in LOCATION_SCALE and name != "TruncatedNormal"
+    if is_standard:
         values = distributions.arguments(rv)
         inputs = [pt.tensor(dtype="float64", shape=value.type.shape) for value in values]
         generic = distributions.redrawn(rv.owner.op, inputs)
     else:
-        values = [slot for slot in distributions.slots(rv) if slot.ndim or slot.owner]
+        values = [
+            slot for slot in distributions.slots(rv) if slot.ndim or slot.owner or slot in point
+        ]
         inputs = [value.type() for value in values]
         generic = distributions.with_slots(rv, dict(zip(values, inputs, strict=True)))
-    guide = guide_for(generic)
-    if guide is None:
-        raise NotApplicableError(
-            f"The expected information of {term.name!r} ({name}) is not available, and r* and "
-            "the Jeffreys prior need it. Use method='profile', or a flat or declared prior."
-        )
-    rule, numbers = flatten_guide(guide)
+    guide, is_custom = guide_for(generic), distributions.has_custom(rv)
+    if guide is None and not (is_custom and not term.corners and term.is_elementwise(point)):
+        return UNKNOWN
     y = pt.tensor(dtype=rv.dtype, shape=(None,) * rv.ndim)
     density = log_density(generic, y)
-    # A node that stands for every observation has the shape of the parameters taken together.
-    shape = pt.zeros_like(
-        distributions.with_slots(density, {y: pt.zeros((1,) * rv.ndim, dtype=rv.dtype)})
-    )
-    functions = (
-        translate(inputs, [pt.cast(x, "float64") + shape for x in map(pt.as_tensor, numbers)]),
-        translate([y, *inputs], density),
-    )
+    logp = translate([y, *inputs], density)
+    if guide is None:
+        at = tuple(evaluate(values, point))
+        if name == "Censored" or (searched := searching_guide(logp, at, term.data)) is None:
+            return UNKNOWN
+        rule, guiding, rows = searched
+    else:
+        rule, numbers = flatten_guide(guide)
+        # A node that stands for every observation has the shape of the parameters taken together.
+        single = distributions.with_slots(density, {y: pt.zeros((1,) * rv.ndim, dtype=rv.dtype)})
+        spread = [pt.cast(x, "float64") + pt.zeros_like(single) for x in map(pt.as_tensor, numbers)]
+        guiding = translate(inputs, spread)
+        rows = count if any(np.size(x) > 3 for x in evaluate(values, point)) else 1
     active = tuple(i for i, value in enumerate(values) if sources([value], term.theta))
     plan = _Plan(count, None, rule, active, LOCATION_SCALE.get(name, (0, 0)))
     parameters = translate(term.theta, values)
-    cross = Partial(_through, parameters, Partial(_by_quadrature, plan, *functions))
-    varied = any(np.any(np.array(value.type.shape) != 1) for value in values)
-    cost = rule.size * (count if varied else 1)
+    cross = Partial(_through, parameters, Partial(_by_quadrature, plan, guiding, logp))
+    cost = rule.size * rows * (2 if guide is None else 1)
+    if guide is None:
+        theta = tuple(point[x][None] for x in term.theta)
+        if not np.isfinite(kernels.apply(cross, theta, theta, cost=cost)).all():
+            return UNKNOWN
     if name == "NegBinomial":
         size, p = distributions.arguments(rv)
         closed = Partial(_closed_form, _Plan(count, Family(negative_binomial_diagonal)))
         diagonal = Partial(_through, translate(term.theta, [size, log_odds(p)]), closed)
-        return Expectation(cross, diagonal, cost, cost // 8)
-    if name not in LOCATION_SCALE or name == "TruncatedNormal":
-        return Expectation(cross, cross, cost, cost)
-    diagonal = Partial(_through, parameters, Partial(_standardised, plan, *functions))
+        return Expectation(cross, diagonal, cost, 12 * rows)
+    if name == "Censored" and (diagonal := censored_diagonal(term)) is not None:
+        return Expectation(cross, diagonal, cost, 4 * rows)
+    if not is_standard:
+        return Expectation(cross, as_diagonal(cross), cost, cost)
+    diagonal = Partial(_through, parameters, Partial(_standardised, plan, guiding, logp))
     return Expectation(cross, diagonal, cost, rule.size + count)
 
 
-def expectation(terms: list[Term]) -> Expectation:
-    parts = [_term_expectation(term) for term in terms if sources(term.rv.owner.inputs, term.theta)]
+def expectation(terms: list[Term], point: Values) -> Expectation:
+    """``point`` has a generic value for every placeholder."""
+    moving = [term for term in terms if sources(term.rv.owner.inputs, term.theta)]
+    return added([_term_expectation(term, point) for term in moving])
+
+
+def added(parts: list[Expectation]) -> Expectation:
+    """K for independent parts of the data, taken together."""
+    crosses, diagonals = tuple(x.cross for x in parts), tuple(x.diagonal for x in parts)
     return Expectation(
-        Partial(_sum, tuple(part.cross for part in parts)),
-        Partial(_sum, tuple(part.diagonal for part in parts)),
+        None if None in crosses else Partial(_sum, crosses),
+        None if None in diagonals else Partial(_sum, diagonals),
         sum(part.cross_cost for part in parts),
         sum(part.diagonal_cost for part in parts),
     )

@@ -22,7 +22,7 @@ Parameters = tuple[Tensor, ...]
 
 @dataclass(frozen=True)
 class Family:
-    cross: Callable[[Parameters, Parameters], Tensor]
+    cross: Callable[..., Tensor]
     #: The position of a probability that the formula takes as log odds.
     logit: int | None = None
 
@@ -125,13 +125,13 @@ FAMILIES: dict[str, Family] = {
 _STEPS = np.linspace(-3.2, 3.6, 28)
 
 
-def negative_binomial_diagonal(a: Parameters, b: Parameters) -> Tensor:
+def negative_binomial_diagonal(a: Parameters, b: Parameters, at: Parameters) -> Tensor:
     """A K that is right for the information alone, from the size and the log odds.
 
     The size's information is Fisher's series, summed under an integral sign. It has no
     cancellation, so it stays accurate all the way to the Poisson limit.
     """
-    size, share = b[0], sigmoid(-b[1])
+    size, share = at[0], sigmoid(-at[1])
     steps = jnp.reshape(_STEPS, (-1,) + (1,) * max(jnp.ndim(size), jnp.ndim(share)))
     # Nodes for the weight exp(-s), spread down to s of the order of the size when that is small.
     slowing = 1 + jnp.log1p(1 / size) / 6
@@ -140,10 +140,10 @@ def negative_binomial_diagonal(a: Parameters, b: Parameters) -> Tensor:
     u = -jnp.expm1(-s / size)
     v = share * u
     series = v * v * (1 / 2 + v * (1 / 3 + v * (1 / 4 + v / 5)))
-    excess = jnp.where(v < 1e-3, series, -log(sigmoid(b[1]) + share * jnp.exp(-s / size)) - v)
+    excess = jnp.where(v < 1e-3, series, -log(sigmoid(at[1]) + share * jnp.exp(-s / size)) - v)
     of_size = (excess * (weights / u)).sum(0) / size
-    log_ratio = jnp.log(a[0] / size) - _finite(a[1]) + _finite(b[1])
-    return -0.5 * (size * share * jnp.square(log_ratio) + of_size * jnp.square(a[0] - size))
+    log_ratio = jnp.log(a[0] / b[0]) - _finite(a[1]) + _finite(b[1])
+    return -0.5 * (size * share * jnp.square(log_ratio) + of_size * jnp.square(a[0] - b[0]))
 
 
 #: The parameters of each family that set its mean or location, and not its spread or shape.

@@ -18,6 +18,8 @@ def resolve_focus(
     model: pm.Model, focus: Any, values: dict[Variable, Array]
 ) -> tuple[Variable, str]:
     """The expression for a focus, and its name."""
+    if callable(focus) and not isinstance(focus, Variable):
+        focus = focus(model)
     if isinstance(focus, str):
         expression, name = _by_name(model, focus, values), focus
     elif isinstance(focus, Variable):

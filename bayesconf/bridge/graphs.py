@@ -13,7 +13,13 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.scalar import Cast
 from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i
+
+#: Operations that only pick, copy or reorder the elements of their first input.
+REARRANGING = ("DimShuffle", "Reshape", "SpecifyShape", "Identity", "ViewOp", "Alloc", "Repeat")
+_LINEAR = (*REARRANGING, "Add", "Sub", "Neg", "Sum", "Join", "MakeVector", "Second", "CumOp")
+_PRODUCTS = ("Mul", "Dot", "Matmul", "StructuredDot", "Einsum")
 
 
 def op_name(variable: Variable) -> str:
@@ -39,6 +45,30 @@ def sources(outputs: Iterable[Variable], candidates: Collection[Variable]) -> li
     return [candidate for candidate in candidates if candidate in found]
 
 
+def is_affine(output: Variable, inputs: Collection[Variable]) -> bool:
+    """Whether the graph's form makes an output a linear function of the inputs plus a constant."""
+    moving = set(inputs)
+    for node in toposort([output], blockers=list(inputs)):
+        places = [i for i, variable in enumerate(node.inputs) if variable in moving]
+        if not places or isinstance(node.op, Shape | Shape_i):
+            continue
+        name = op_name(node.outputs[0])
+        if name == "Blockwise":
+            name = type(node.op.core_op).__name__
+        linear = (
+            (name in _LINEAR and getattr(node.op, "mode", "add") == "add")
+            or (name == "Cast" and node.outputs[0].dtype.startswith("float"))
+            or (name in _PRODUCTS and len(places) == 1)
+            or (name == "TrueDiv" and places == [0])
+            or ("Solve" in name and places == [1])
+            or ("Subtensor" in name and max(places) <= ("Inc" in name))
+        )
+        if not linear:
+            return False
+        moving.update(node.outputs)
+    return True
+
+
 def leaves(outputs: Sequence[Variable]) -> list[Variable]:
     return [variable for variable in ancestors(outputs) if variable.owner is None]
 
@@ -58,6 +88,11 @@ def run_node(node: Apply, inputs: Sequence[Any]) -> list[Any]:
     if isinstance(op, OpFromGraph):
         inner = op.fgraph
         return evaluate(inner.outputs, dict(zip(inner.inputs, inputs, strict=True)))
+    if isinstance(op, RandomVariable):
+        # The generator advances in place, so that evaluating again gives a new draw.
+        rng, size, *parameters = inputs
+        draw = op.rng_fn(rng, *parameters, None if size is None else tuple(size))
+        return [rng, np.asarray(draw, dtype=node.outputs[1].dtype)]
     if isinstance(op, Elemwise) and node.outputs[0].dtype.startswith("float"):
         floats = [np.asarray(x, dtype=float) for x in inputs]
         name = (getattr(op.scalar_op, "nfunc_spec", None) or [None])[0]

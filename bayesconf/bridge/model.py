@@ -1,43 +1,43 @@
 """A PyMC model, read into what the engine needs. The user's model is never changed."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from jax.tree_util import Partial
 from pytensor.graph.basic import Variable
-from pytensor.graph.replace import clone_replace
 
 from bayesconf._types import Array, Data, Function
-from bayesconf.bridge import design, distributions, roles
+from bayesconf.bridge import distributions
+from bayesconf.bridge.bambi import from_bambi, is_bambi
 from bayesconf.bridge.counts import read_counts
 from bayesconf.bridge.describe import describe
-from bayesconf.bridge.expectation import expectation
+from bayesconf.bridge.design import hidden_response
+from bayesconf.bridge.effects import Effects
+from bayesconf.bridge.expectation import UNKNOWN, added, expectation
 from bayesconf.bridge.families import LOCATIONS
-from bayesconf.bridge.focus import resolve_focus
 from bayesconf.bridge.graphs import evaluate, sources
+from bayesconf.bridge.mixed import mixed_expectation
+from bayesconf.bridge.reading import Reading
+from bayesconf.bridge.series import Series, held_count
 from bayesconf.bridge.simulator import Simulator
-from bayesconf.bridge.supports import axes_of, read_parameter, starting_values
-from bayesconf.bridge.terms import Term, describe_bad_data, log_density, observed_data
+from bayesconf.bridge.terms import Term, describe_bad_data, log_density
 from bayesconf.bridge.translate import translate
-from bayesconf.errors import (
-    InputError,
-    NotApplicableError,
-    NotIdentifiedError,
-    UnsupportedModelError,
-)
+from bayesconf.errors import InputError, NotApplicableError, UnsupportedModelError
 from bayesconf.likelihood import kernels
+from bayesconf.likelihood.agreement import disagreement
 from bayesconf.likelihood.frame import Frame
 from bayesconf.likelihood.model import Counts, Expectation, Model
 from bayesconf.likelihood.problem import list_names
-from bayesconf.likelihood.space import Parameter, Space
+from bayesconf.likelihood.sampled import Sampled
 
-MAX_PARAMETERS = 1000
-#: Observed values times parameters: the size of the arrays behind one Hessian.
-MAX_WORK = 50_000_000
+#: How many values of theta a doubtful simulator is checked at.
+_CHECKS = 2
 
 
 def context_model(model: Any) -> pm.Model:
@@ -45,8 +45,10 @@ def context_model(model: Any) -> pm.Model:
     found = pm.Model.get_context(error_if_none=False) if model is None else model
     if found is None:
         raise InputError("No model was given. Call this inside `with model:`, or pass model=.")
+    if is_bambi(found):
+        return from_bambi(found)
     if not isinstance(found, pm.Model):
-        raise InputError(f"model must be a pymc.Model; got {type(found).__name__}.")
+        raise InputError(f"model must be a PyMC or Bambi model; got {type(found).__name__}.")
     # PyMC 5's sample_posterior_predictive lists the observed variables again, in the model itself.
     observed = [rv for rv in dict.fromkeys(found.observed_RVs) if rv in found.rvs_to_values]
     if len(observed) == len(found.observed_RVs):
@@ -56,95 +58,69 @@ def context_model(model: Any) -> pm.Model:
     return view
 
 
-class GraphModel(Model):
+class GraphModel(Reading, Model):
     """The likelihood, focus and simulator of a PyMC model, for its data as they are now."""
 
-    def __init__(
-        self,
-        model: pm.Model,
-        focus: Any,
-        random: Sequence[str] | None = None,
-        potentials: Mapping[str, str] | None = None,
-    ) -> None:
-        self._source = model
-        self._potentials, self._prior_potentials = roles.split_potentials(model, potentials)
-        if not model.observed_RVs and not self._potentials:
-            raise InputError(
-                "The model has no data. Give at least one variable observed= values; for a "
-                "coverage study, any valid values of the right shape will do."
-            )
-        roles.refuse_minibatches(model)
-        self.data = tuple(observed_data(model, rv) for rv in model.observed_RVs)
-        self.observed_names = tuple(rv.name for rv in model.observed_RVs)
-        self.observed_axes = tuple(
-            axes_of(model, name, data.shape)
-            for name, data in zip(self.observed_names, self.data, strict=True)
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        """The arguments are those of `Reading`."""
+        super().__init__(*arguments, **options)
+        self.is_discrete = all(term.data.dtype.kind == "i" for term in self.terms)
+        self.effects = None
+        if self.latent or any(term.gaps for term in self.terms):
+            transforms = self._source.rvs_to_transforms
+            latent = [(term, transforms.get(self._source[term.name])) for term in self.latent]
+            self.effects = Effects(latent, self.terms, self._extras, self._inputs, self.point)
+            self.effects.check_size(self.space.size)
+        self.loglik = (
+            self.effects.loglik if self.effects else self._of_data(self._total(self.terms))
         )
-        self.is_discrete = all(data.dtype.kind == "i" for data in self.data)
-        values = starting_values(model)
-        expression, self.focus_name = (
-            (pt.zeros(()), "") if focus is None else resolve_focus(model, focus, values)
-        )
-
-        inputs = [v for rv in model.observed_RVs for v in rv.owner.inputs] + self._potentials
-        if effects := roles.random_effects(model, inputs, values, random):
-            raise UnsupportedModelError(
-                f"{list_names([rv.name for rv in effects])} acts as a random effect, which cannot "
-                "be integrated out yet. Write the marginal likelihood (pm.MvNormal), or pass "
-                "random=() to estimate the effects as fixed parameters."
-            )
-        self._free = sources(inputs, model.free_RVs)
-        self.spare_names = tuple(rv.name for rv in model.free_RVs if rv not in self._free)
-        if absent := [rv for rv in sources([expression], model.free_RVs) if rv not in self._free]:
-            raise NotIdentifiedError(
-                f"The focus {self.focus_name!r} involves {absent[0].name!r}, which does not enter "
-                "the likelihood. Choose a function of parameters that the data depend on."
-            )
-        self.space = Space(tuple(self._parameter(rv, values) for rv in self._free))
-        self._check_size()
-        self.initial = _initial(self.space, [values[rv] for rv in self._free])
-
-        self.theta = [_placeholder(rv) for rv in self._free]
-        self._values = [_placeholder(rv) for rv in model.observed_RVs]
-        self._placeholders = dict(
-            zip([*self._free, *model.observed_RVs], [*self.theta, *self._values], strict=True)
-        )
-        self.terms = [
-            Term(rv.name, self._given_others(rv), value, data, self.theta)
-            for rv, value, data in zip(model.observed_RVs, self._values, self.data, strict=True)
-        ]
-        self._extras = [potential.sum() for potential in self._rewired(self._potentials)]
-        self.loglik = self._of_data(pt.add(*[t.logp.sum() for t in self.terms], *self._extras, 0.0))
-        self.focus = translate(self.theta, pt.cast(self._rewired([expression])[0], "float64"))
         self.kink = next((term.name for term in self.terms if term.corners), None)
         self.moving_support = next((t.name for t in self.terms if t.has_moving_support), None)
-        self.notes = ()
-        if not self.data:
-            # A likelihood made only of Potentials still needs something to carry a batch axis.
-            self.data = (np.zeros(1),)
+        #: The terms that are series, or that feed or are fed by observed variables.
+        self._linked = [term for term in self.terms if self._link(term)]
+        self.dependence = next(filter(None, map(self._link, self.terms)), None)
+        if self.effects:
+            self.dependence = f"the random effect {self.effects.names[0]!r} links them"
+        self.notes = tuple(self._notes())
+        self._checked: list[bytes] = []
         self._refuse_hidden_constraints()
 
-    def _parameter(self, rv: Variable, values: dict[Variable, Array]) -> Parameter:
-        return read_parameter(self._source, rv, values)
+    def _total(self, terms: list[Term]) -> Variable:
+        return pt.add(*[term.logp.sum() for term in terms], *self._extras, 0.0)
 
-    def _rewired(self, outputs: list[Variable]) -> list[Variable]:
-        return clone_replace(outputs, self._placeholders) if outputs else []
+    def _parents(self, term: Term) -> list[Variable]:
+        return sources(distributions.slots(term.rv), [other.value for other in self.terms])
 
-    def _given_others(self, rv: Variable) -> Variable:
-        others = {old: new for old, new in self._placeholders.items() if old is not rv}
-        return clone_replace([rv], others)[0]
+    def _link(self, term: Term) -> str | None:
+        parents = self._parents(term)
+        if distributions.family(term.rv) in distributions.SERIES or term.value in parents:
+            return f"{term.name!r} is a time series"
+        if parents:
+            return f"{term.name!r} depends on {parents[0].name!r}"
+        if child := next((t for t in self.terms if term.value in self._parents(t)), None):
+            return f"{child.name!r} depends on {term.name!r}"
+        is_custom = distributions.is_custom(term.rv) and not term.rv.owner.op.ndim_supp
+        if is_custom and not term.is_elementwise(self.point):
+            return f"the logp of {term.name!r} is not one term for each observation"
+        return None
 
-    def _of_data(self, outputs: Variable, *more: Variable) -> Function:
-        return translate([*self.theta, *(self._values or [pt.dvector()]), *more], outputs)
+    def _notes(self) -> Iterator[str]:
+        if self.effects:
+            yield self.effects.note
+        for term in self.terms:
+            if term.censoring:
+                yield term.censoring.note(term.name)
+            if term.value in self._parents(term):
+                yield f"Replicates of {term.name!r} are recursive, from the observed start."
+            if distributions.family(term.rv) in ("AutoRegressive", "RandomWalk"):
+                how = "as observed" if held_count(term) else "drawn from its init_dist"
+                yield f"Replicates of {term.name!r} start from initial values {how}."
+        for rv in self._centred:
+            yield f"{rv.name!r} is Bambi's intercept for centred predictors, not the usual one."
 
-    def _check_size(self) -> None:
-        count = self.space.size
-        if count > MAX_PARAMETERS or count * self.size > MAX_WORK:
-            raise UnsupportedModelError(
-                f"The model has {count:,} parameters and {self.size:,} observed values. The limits "
-                f"are {MAX_PARAMETERS:,} parameters and {MAX_WORK:,} for the product of the two. "
-                "Aggregate the data, or treat a long vector as a random effect."
-            )
+    @property
+    def cost(self) -> int:
+        return self.effects.count * self.effects.loglik.passes if self.effects else self.size
 
     def _refuse_hidden_constraints(self) -> None:
         """A prior Potential that excludes values is a support, which the bounds cannot show."""
@@ -164,10 +140,19 @@ class GraphModel(Model):
                     "transform, or a positive gap."
                 )
 
+    def _typical(self, output: Variable) -> Variable:
+        """With the random effects at generic values."""
+        if self.effects is None:
+            return output
+        values = pt.as_tensor(np.random.default_rng(0).standard_normal(self.effects.size))
+        return distributions.with_slots(self.effects.within(output), {self.effects.vector: values})
+
     @cached_property
     def predictors(self) -> Function:
-        slots = [slot for term in self.terms for slot in distributions.slots(term.rv)]
-        moving = [slot for slot in slots if sources([slot], self.theta)]
+        slots = [
+            slot for term in [*self.terms, *self.latent] for slot in distributions.slots(term.rv)
+        ]
+        moving = [slot for slot in map(self._typical, slots) if sources([slot], self.theta)]
         if self._potentials:
             # A Potential is one number however many parameters it identifies.
             moving += sources(self._extras, self.theta)
@@ -175,16 +160,35 @@ class GraphModel(Model):
 
     @cached_property
     def softened(self) -> Function:
+        if self.effects:
+            return Partial(_unsoftened, self.loglik)  # type: ignore[no-any-return]
         softness = pt.dscalar()
         parts = [term.softened(softness) for term in self.terms]
         return self._of_data(pt.add(*parts, *self._extras, 0.0), softness)
 
-    def _require_design(self, need: str) -> None:
-        if cause := design.obstacle(self._source, self.terms, self._potentials):
-            raise NotApplicableError(
-                f"{need}: {cause}. The profile and Wald methods, and flat or declared priors, "
-                "need only the likelihood."
+    @cached_property
+    def _undesigned(self) -> str | None:
+        """Why the model does not say how its data arose, if it says only how likely they are."""
+        if self._potentials:
+            return (
+                f"the Potential {self._potentials[0].name!r} is part of the likelihood, but does "
+                "not say how its data arise. Write it as an observed variable (pm.Censored, "
+                "pm.CustomDist)"
             )
+        return self._obstacle or hidden_response(self._source, self.terms)
+
+    def _require_design(self, need: str) -> None:
+        if self._undesigned:
+            raise NotApplicableError(
+                f"{need}: {self._undesigned}. The profile and Wald methods, and flat or declared "
+                "priors, need only the likelihood."
+            )
+
+    @cached_property
+    def _series(self) -> Series | None:
+        if self.effects or not self._linked:
+            return None
+        return Series.of(self._linked, tuple(self.point[x] for x in self.theta))
 
     @cached_property
     def expectation(self) -> Expectation:
@@ -194,20 +198,66 @@ class GraphModel(Model):
                 f"The support of {self.moving_support!r} depends on the parameters, so the model "
                 "has no Fisher information, which r* and the Jeffreys and reference priors need."
             )
-        return expectation(self.terms)
+        found, point = None, self.point
+        is_walk = all(distributions.family(t.rv) == "RandomWalk" for t in self._linked)
+        if self.effects and not self._linked:
+            found = mixed_expectation(self.effects, self.terms, self.theta, point)
+        elif (series := self._series) is not None:
+            functions = Partial(Series.cross, series), Partial(Series.diagonal, series)
+            rest = expectation([term for term in self.terms if term not in self._linked], point)
+            found = added([Expectation(*functions, series.cost, series.cost), rest])
+        elif is_walk and not self.effects and not any(map(self._parents, self.terms)):
+            found = expectation(self.terms, point)
+        found = found or UNKNOWN
+        if found.cross is not None:
+            return found
+        self._simulator.steps  # noqa: B018 - raises if there is no order of simulation
+        sampled = Sampled(self)
+        return replace(
+            found, sampled=sampled, cross_cost=sampled.draws * self.cost // self.space.size
+        )
 
     @cached_property
     def counts(self) -> Counts | None:
         self._require_design("The distribution of the data is unknown")
-        return read_counts(self.terms)
+        return None if self.dependence else read_counts(self.terms)
 
     @cached_property
     def _simulator(self) -> Simulator:
         self._require_design("Data cannot be simulated")
-        return Simulator(self.terms, self.theta)
+        is_long = any(
+            t.value in self._parents(t) or distributions.family(t.rv) in distributions.SERIES
+            for t in self._linked
+        )
+        series = (self._linked, self._series) if is_long and self._series else None
+        return Simulator([*self.latent, *self.terms], self.theta, self.point, series)
 
     def simulate(self, theta: Sequence[Array], count: int, rng: np.random.Generator) -> Data:
-        return self._simulator(theta, count, rng)
+        self._check_simulator(theta)
+        blocks = self._simulator(theta, count, rng)
+        return tuple(blocks[value] for value in self._values)
+
+    def _check_simulator(self, theta: Sequence[Array]) -> None:
+        """Try users' own samplers, and recursions, against the likelihood before trusting them."""
+        if len(self._checked) >= _CHECKS:
+            return
+        terms = [*self.latent, *self.terms]
+        doubtful = [term.name for term in terms if distributions.has_custom(term.rv)]
+        doubtful += [sampler.term.name for sampler, _ in self._simulator.steps[:1]]
+        u = self.space.unconstrain(theta)
+        if not doubtful or not np.isfinite(u).all() or u.tobytes() in self._checked:
+            return
+        count = int(np.clip(2**21 // self.size, 200, 2000))
+        blocks = self._simulator(theta, count, np.random.default_rng(0))
+        joint = translate([*self.theta, *blocks], self._total(terms))
+        frame = Frame.at(self.space, u, np.ones(self.space.size))
+        if fault := disagreement(joint, frame, tuple(blocks.values()), not self.moving_support):
+            raise NotApplicableError(
+                f"The simulator of {list_names(doubtful)} does not agree with its likelihood: "
+                f"{fault}. Make random and logp describe the same distribution, with logp "
+                "normalised."
+            )
+        self._checked.append(u.tobytes())
 
     @cached_property
     def declared_prior(self) -> Function:
@@ -243,13 +293,26 @@ class GraphModel(Model):
         return other
 
     def is_scale(self, position: int) -> bool:
-        spreads = [slot for term in self.terms for slot in _spreads(term.rv)]
+        spreads = [slot for term in [*self.terms, *self.latent] for slot in _spreads(term.rv)]
+        if self.effects and self._scales_effects(position):
+            return True
         return bool(sources(spreads, [self.theta[position]]))
+
+    def _scales_effects(self, position: int) -> bool:
+        """Whether a parameter has no influence once the effects are zero."""
+        assert self.effects is not None
+        slots = [self.effects.within(x) for t in self.terms for x in distributions.slots(t.rv)]
+        point, own = (
+            {**self.point, self.effects.vector: 0 * self.effects.generic},
+            self.theta[position],
+        )
+        before, after = evaluate(slots, point), evaluate(slots, point | {own: 0.9 * point[own]})
+        return all(map(np.array_equal, before, after))
 
     def explain_impossible(self, theta: Sequence[Array]) -> str:
         frame = Frame.at(self.space, self.space.unconstrain(theta), np.ones(self.space.size))
         data = tuple(values[None] for values in self.data)
-        given = dict(zip([*self.theta, *self._values], [*theta, *self.data], strict=False))
+        given = self.point | dict(zip(self._inputs, [*theta, *self.data], strict=True))
         for term in self.terms:
             for slot in distributions.slots(term.rv):
                 if np.isnan(evaluate([slot], given)[0]).any():
@@ -257,7 +320,8 @@ class GraphModel(Model):
                         f"A parameter of {term.name!r} is NaN wherever it was tried. Check its "
                         "covariates for missing values, and give initval= where it is valid."
                     )
-            each = kernels.values(self._of_data(term.logp), frame, np.zeros((1, frame.size)), data)
+            logp = self._of_data(self._typical(term.logp))
+            each = kernels.values(logp, frame, np.zeros((1, frame.size)), data)
             bad = ~np.isfinite(each[0])
             if bad.any() and not (bad.all() and bad.size > 1):
                 fault = "has no finite likelihood at any parameter value tried"
@@ -270,13 +334,8 @@ class GraphModel(Model):
         return "The likelihood is not finite at any value tried. Give initval= where it is."
 
 
-def _placeholder(rv: Variable) -> Variable:
-    return rv.type(name=rv.name)
-
-
-def _initial(space: Space, theta: list[Array]) -> Array:
-    u = space.unconstrain(theta)
-    return np.where(np.isfinite(u), u, np.nan_to_num(3 * np.sign(u)))
+def _unsoftened(loglik: Function, theta: Any, data: Any, softness: Any) -> Any:
+    return loglik(theta, data)
 
 
 def _spreads(rv: Variable) -> list[Variable]:

@@ -28,7 +28,7 @@ class Observations:
 
     def __init__(self, model: Model, who: str) -> None:
         graph: Any = model
-        if cause := getattr(model, "dependence", None):
+        if cause := model.dependence:
             raise NotApplicableError(f"{who} needs independent observations, but {cause}.")
         if graph._potentials:
             raise NotApplicableError(
@@ -39,7 +39,7 @@ class Observations:
         self.model, self.who = model, who
         self.terms: list[Term] = list(graph.terms)
         self.theta: list[Variable] = list(graph.theta)
-        self.values = [term.value for term in self.terms]
+        self.values = list(graph._values)
         self.shapes = [self.shape_of(term.logp) for term in self.terms]
         for term, shape in zip(self.terms, self.shapes, strict=True):
             if shape != term.data.shape[: term.data.ndim - term.rv.owner.op.ndim_supp]:

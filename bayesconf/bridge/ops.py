@@ -20,7 +20,7 @@ from pytensor.tensor.elemwise import CAReduce, Elemwise
 
 from bayesconf._types import Tensor
 from bayesconf.errors import UnsupportedModelError
-from bayesconf.likelihood import special
+from bayesconf.likelihood import incomplete, special
 
 
 def _is_plain(x: Any) -> bool:
@@ -61,6 +61,9 @@ _SCALAR: dict[str, Callable[..., Tensor]] = {
     "TriGamma": special.trigamma,
     "Erfc": special.erfc,
     "Erfcx": special.erfcx,
+    "GammaInc": lambda a, x: incomplete.gamma_shares(a, x)[0],
+    "GammaIncC": lambda a, x: incomplete.gamma_shares(a, x)[1],
+    "BetaInc": lambda a, b, x: incomplete.beta_shares(a, b, x)[0],
 }
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytensor.tensor as pt
 from jax.lax import stop_gradient
-from jax.tree_util import Partial, register_static
+from jax.tree_util import Partial
 from pytensor.graph.basic import Variable
 
 from bayesconf._types import Function, Tensor
@@ -42,13 +42,13 @@ def log_power_integral(observations: Observations, term: Term) -> tuple[Function
     rule, numbers = flatten_guide(guide)
     spread = [pt.cast(pt.as_tensor(x), "float64") + np.zeros(shape) for x in numbers]
     parts = observations.function(spread), observations.function(log_density(term.rv, y), y)
-    return Partial(_by_quadrature, _Held(rule), *parts), rule.size * int(np.prod(shape))
+    return Partial(_by_quadrature, rule, *parts), rule.size * int(np.prod(shape))
 
 
 def has_common_limits(observations: Observations, term: Term) -> bool:
     """Whether every unit of a censored variable has the same limits, which are then its design."""
     limits = distributions.arguments(term.rv)[-2:]
-    return all(np.prod(observations.shape_of(limit)) == 1 for limit in limits)
+    return not term.censoring and all(np.prod(observations.shape_of(x)) == 1 for x in limits)
 
 
 def _closed_form(rv: Variable, a: Variable) -> Variable | None:
@@ -85,19 +85,11 @@ def _log_beta(x: Variable) -> Variable:
     return pt.gammaln(x).sum(-1) - pt.gammaln(x.sum(-1))
 
 
-@register_static
-class _Held(tuple[Rule]):
-    """Keeps a rule out of JAX's tracing."""
-
-    def __new__(cls, rule: Rule) -> "_Held":
-        return super().__new__(cls, (rule,))
-
-
 def _by_quadrature(
-    held: _Held, guide: Function, logp: Function, theta: Any, data: Any, a: Tensor
+    rule: Rule, guide: Function, logp: Function, theta: Any, data: Any, a: Tensor
 ) -> Tensor:
     still = stop_gradient(theta)
-    y, dy = held[0](*jnp.broadcast_arrays(*(jnp.asarray(x, float) for x in guide(still, data))))
+    y, dy = rule(*jnp.broadcast_arrays(*(jnp.asarray(x, float) for x in guide(still, data))))
     density = jax.vmap(logp, in_axes=(None, None, 0))
     mass = jnp.exp(density(still, data, y)) * dy
     # Nodes without mass move to the heaviest node, where every derivative is finite.

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytensor.tensor as pt
 from jax.scipy.special import ndtr
+from jax.tree_util import register_static
 from pytensor.graph.basic import Variable
 
 from bayesconf._types import Tensor
@@ -156,6 +157,7 @@ def _component(guide: Guide, k: int, count: int) -> Guide:
     return replace(guide, lower=pick(guide.lower), upper=pick(guide.upper), peaks=peaks)
 
 
+@register_static
 @dataclass(frozen=True)
 class Rule:
     """The fixed part of a quadrature rule; a guide's numbers make it concrete."""

@@ -9,20 +9,13 @@ from pytensor.graph.traversal import ancestors
 
 from bayesconf._types import Array
 from bayesconf.bridge import distributions
-from bayesconf.bridge.graphs import evaluate, op_name, sources
+from bayesconf.bridge.bambi import CENTRING
+from bayesconf.bridge.graphs import REARRANGING, evaluate, op_name, sources
+from bayesconf.bridge.missing import imputed
 from bayesconf.errors import InputError, UnsupportedModelError
 from bayesconf.likelihood.problem import list_names
 
-_REARRANGING = (
-    "DimShuffle",
-    "Reshape",
-    "SpecifyShape",
-    "Identity",
-    "ViewOp",
-    "Cast",
-    "Neg",
-    "Alloc",
-)
+_REARRANGING = (*REARRANGING, "Cast", "Neg")
 _MULTIPLYING = ("Mul", "Dot", "Blockwise", "TrueDiv")
 
 
@@ -32,8 +25,8 @@ def split_potentials(
     """The Potentials that belong to the likelihood, and those that belong to the prior."""
     if roles is not None and not isinstance(roles, Mapping):
         raise InputError(f"potentials must be a dict of name: role; got {roles!r}.")
-    roles = dict(roles or {})
     names = [potential.name for potential in model.potentials]
+    roles = dict(roles or {}) | ({CENTRING: "prior"} if CENTRING in names else {})
     for name, role in roles.items():
         if name not in names:
             known = f"its Potentials are {list_names(names)}" if names else "it has none"
@@ -84,7 +77,7 @@ def random_effects(
         frontier = [parent for rv in centred for parent in sources(rv.owner.inputs, model.free_RVs)]
     effects += _non_centred(model, likelihood, [rv for rv in direct if rv not in effects], values)
     for rv in effects:
-        if values[rv].size == 1:
+        if values[rv].size == 1 and rv not in imputed(model):
             raise InputError(
                 f"{rv.name!r} is a single value with a free hyperparameter, so it could be a "
                 f"parameter or a random effect. Say which, with random=() or random=[{rv.name!r}]."
@@ -93,7 +86,7 @@ def random_effects(
 
 
 def _hyperparameters(model: pm.Model, rv: Variable) -> list[Variable]:
-    return sources(distributions.slots(rv) or rv.owner.inputs, model.free_RVs)
+    return sources(rv.owner.inputs, model.free_RVs)
 
 
 def _is_standard(model: pm.Model, rv: Variable, values: dict[Variable, Array]) -> bool:
@@ -123,7 +116,10 @@ def _non_centred(
             for rv in standard:
                 rest = [v for v in factors if not _is_multiple(v, rv, direct)]
                 scaled = len(rest) == len(factors) - 1 and rest
-                if scaled and all(_is_scale(v, others, standard, values) for v in rest):
+                absorbed = scaled and not sources(rest, standard) and _absorbs(variable, rv, values)
+                if absorbed or (
+                    scaled and all(_is_scale(v, others, standard, values) for v in rest)
+                ):
                     products[rv].append(variable)
     every = [product for group in products.values() for product in group]
     elsewhere = sources(likelihood, [*every, *direct])
@@ -167,6 +163,18 @@ def _is_scale(
     size = sum(values[rv].size for rv in sources([variable], others))
     indexed = "Subtensor" in name and variable.owner.inputs[0] in others
     return indexed or evaluate([variable], values)[0].size <= max(size**2, 1)
+
+
+def _absorbs(product: Variable, rv: Variable, values: dict[Variable, Array]) -> bool:
+    """Whether a product has one element for each of rv's, which can then undo any other factor.
+
+    That is how a Gaussian process or a spline is scaled.
+    """
+    plain = any(
+        x is rv or (op_name(x) == "DimShuffle" and x.owner.inputs[0] is rv)
+        for x in product.owner.inputs
+    )
+    return plain and evaluate([product], values)[0].size == values[rv].size
 
 
 def refuse_minibatches(model: pm.Model) -> None:

@@ -4,24 +4,33 @@ PyMC's transforms misreport several supports and can be switched off, so the dis
 is asked first. A transform that the user added can only narrow what it says.
 """
 
+from collections.abc import Mapping, Sequence
+from functools import partial, reduce
+from math import prod
 from typing import Any
 
+import jax
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
 from pymc.distributions.transforms import _default_transform
 from pytensor.graph.basic import Variable
+from pytensor.graph.replace import clone_replace
 
-from bayesconf._types import Array
+from bayesconf._types import Array, Function, Tensor
 from bayesconf.bridge import distributions
 from bayesconf.bridge.graphs import evaluate, sources
+from bayesconf.bridge.translate import translate
 from bayesconf.errors import InputError, UnsupportedModelError
+from bayesconf.likelihood import kernels
+from bayesconf.likelihood.batching import fingerprint
+from bayesconf.likelihood.correlations import Correlations
 from bayesconf.likelihood.space import Parameter
-from bayesconf.likelihood.supports import Box, Ordered, Simplex, Support, ZeroSum
+from bayesconf.likelihood.supports import Between, Box, Ordered, Simplex, Support, ZeroSum
 from bayesconf.results.scale import Scale
 
-_MATRIX_VALUED = ("LKJCorr", "LKJCholeskyCov", "Wishart", "StickBreakingWeights", "ICAR")
+_MATRIX_VALUED = ("Wishart", "ICAR")
 
 
 def starting_values(model: pm.Model) -> dict[Variable, Array]:
@@ -50,32 +59,61 @@ def axes_of(model: pm.Model, name: str, shape: tuple[int, ...]) -> tuple[tuple[s
     return tuple(axes)
 
 
-def read_parameter(model: pm.Model, rv: Variable, values: dict[Variable, Array]) -> Parameter:
-    shape = values[rv].shape
-    return Parameter(rv.name, shape, _support(model, rv, values), axes_of(model, rv.name, shape))
+def read_parameter(
+    model: pm.Model,
+    rv: Variable,
+    values: dict[Variable, Array],
+    earlier: Mapping[Variable, Variable],
+) -> Parameter:
+    """``earlier`` has a placeholder for each parameter that comes before this one."""
+    support, shape = _support(model, rv, values, earlier), values[rv].shape
+    return Parameter(rv.name, shape, support, axes_of(model, rv.name, shape))
 
 
 def _refuse(rv: Variable, cause: str, fix: str) -> UnsupportedModelError:
     return UnsupportedModelError(f"The parameter {rv.name!r} {cause}. {fix}")
 
 
-def _support(model: pm.Model, rv: Variable, values: dict[Variable, Array]) -> Support:
+def _support(
+    model: pm.Model,
+    rv: Variable,
+    values: dict[Variable, Array],
+    earlier: Mapping[Variable, Variable],
+) -> Support:
     name, shape = distributions.family(rv), values[rv].shape
     if not rv.dtype.startswith("float"):
         raise _refuse(rv, "is discrete", "Marginalise it out, or fix it at each value in turn.")
     if name.startswith(_MATRIX_VALUED):
-        raise _refuse(rv, f"has a {name} prior", "Declare its elements as bounded scalars.")
+        raise _refuse(rv, f"has a {name} prior", "Use pm.LKJCholeskyCov, or bounded scalars.")
+    if name.startswith("LKJ"):
+        return _correlations(model, rv, values)
     transform = model.rvs_to_transforms.get(rv)
     chain = getattr(transform, "transform_list", [transform] if transform else [])
     kinds = [type(link).__name__ for link in chain]
-    if name == "Dirichlet" or kinds == ["SimplexTransform"]:
+    if name in ("Dirichlet", "StickBreakingWeights") or kinds == ["SimplexTransform"]:
         if len(kinds) > 1:
             raise _refuse(rv, "is a simplex with a further transform", "Remove the transform.")
         return Simplex()
     if name == "ZeroSumNormal":
         return ZeroSum(rv.owner.op.ndim_supp)
 
-    lower, upper = _box(model, rv, chain, values)
+    ends = _ends(rv, chain, values)
+    lower, upper = (np.broadcast_to(end, shape).astype(float) for end in evaluate(ends, values))
+    if parents := sources(ends, [*model.free_RVs, *model.observed_RVs]):
+        is_finite = bool(np.isfinite(lower).all()), bool(np.isfinite(upper).all())
+        uneven = (
+            np.isfinite(lower).any() != is_finite[0] or np.isfinite(upper).any() != is_finite[1]
+        )
+        if uneven or "Ordered" in kinds or set(parents) - set(earlier):
+            raise _refuse(
+                rv,
+                f"has a bound that depends on {parents[0].name!r} in a way that cannot be followed",
+                "Declare a fraction or a gap with fixed bounds, and make this a Deterministic.",
+            )
+        moving = [pt.cast(end, "float64") + np.zeros(shape) for end in clone_replace(ends, earlier)]
+        function = translate(list(earlier.values()), moving)
+        find = partial(_moving_ends, function, values[next(iter(earlier))].ndim)
+        return Between(find, fingerprint(function), is_finite)
     if not (lower < upper).all():
         raise InputError(f"The prior of {rv.name!r} leaves it no values. Check its bounds.")
     scales = tuple(map(Scale, lower.ravel().tolist(), upper.ravel().tolist()))
@@ -93,9 +131,41 @@ def _support(model: pm.Model, rv: Variable, values: dict[Variable, Array]) -> Su
     return Ordered(scales[0])
 
 
-def _box(
-    model: pm.Model, rv: Variable, chain: list[Any], values: dict[Variable, Array]
-) -> tuple[Array, Array]:
+def _moving_ends(function: Function, ndim: int, earlier: Sequence[Tensor], xp: Any) -> Any:
+    """The bounds for any batch of the earlier parameters, the first of which has ``ndim`` axes."""
+    batch = np.shape(earlier[0])[: np.ndim(earlier[0]) - ndim]
+    rows = tuple(xp.reshape(x, (prod(batch), *np.shape(x)[len(batch) :])) for x in earlier)
+    ends = kernels.apply(function, rows) if xp is np else jax.vmap(function)(rows)
+    return tuple(end.reshape(batch + end.shape[1:]) for end in ends)
+
+
+def _correlations(model: pm.Model, rv: Variable, values: dict[Variable, Array]) -> Support:
+    shape, arguments = values[rv].shape, distributions.arguments(rv)
+    size = int(np.max(evaluate(arguments[:1])[0]))
+    if len(shape) > rv.owner.op.ndim_supp:
+        raise _refuse(rv, "is a batch of correlation matrices", "Declare each one separately.")
+    if distributions.family(rv) == "LKJCholeskyCov":
+        ends = [
+            pt.as_tensor_variable(end) for end in distributions.bounds(arguments[2]) or (0, np.inf)
+        ]
+        lower, upper = evaluate(ends, values)
+        if sources(ends, model.free_RVs) or np.ptp(lower) or np.min(upper) < np.max(upper):
+            raise _refuse(
+                rv, "has standard deviations with differing bounds", "Give them the same."
+            )
+        return Correlations(
+            size, "packed", Scale(max(float(np.max(lower)), 0.0), float(np.min(upper)))
+        )
+    if len(shape) == 1:
+        return Correlations(size, "upper")
+    # Releases of PyMC differ in whether this is the matrix or its factor.
+    transform = _default_transform(rv.owner.op, rv)
+    generic = transform.backward(pt.full(size * (size - 1) // 2, 0.1), *rv.owner.inputs)
+    return Correlations(size, "matrix" if np.triu(evaluate([generic])[0], 1).any() else "factor")
+
+
+def _ends(rv: Variable, chain: list[Any], values: dict[Variable, Array]) -> list[Variable]:
+    """The tightest lower and upper bounds that the distribution and its transforms give."""
     declared = distributions.bounds(rv)
     ends = [] if declared is None else [declared]
     default = None if declared is None else _default_transform(rv.owner.op, rv)
@@ -113,15 +183,10 @@ def _box(
     if not ends:
         _require_unbounded(rv, values)
         ends.append((-np.inf, np.inf))
-    flat = [pt.as_tensor_variable(end) for pair in ends for end in pair]
-    if parents := sources(flat, model.free_RVs):
-        raise _refuse(
-            rv,
-            f"has a bound that depends on {parents[0].name!r}",
-            "Declare a fraction or a gap with fixed bounds, and make this a Deterministic.",
-        )
-    numbers = [np.broadcast_to(end, values[rv].shape) for end in evaluate(flat, values)]
-    return np.max(numbers[::2], axis=0).astype(float), np.min(numbers[1::2], axis=0).astype(float)
+    lower, upper = zip(*ends, strict=True)
+    return [
+        pt.as_tensor_variable(x) for x in (reduce(pt.maximum, lower), reduce(pt.minimum, upper))
+    ]
 
 
 def _require_unbounded(rv: Variable, values: dict[Variable, Array]) -> None:

@@ -1,5 +1,6 @@
 """One observed variable: its data, its distribution given the parameters, its log density."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,9 +11,10 @@ from pymc.logprob.basic import conditional_logp
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
-from bayesconf._types import Array
+from bayesconf._types import Array, Tensor
 from bayesconf.bridge import distributions, walls
-from bayesconf.bridge.graphs import evaluate, op_name, sources
+from bayesconf.bridge.censoring import Censoring
+from bayesconf.bridge.graphs import Evaluator, evaluate, op_name, sources
 from bayesconf.bridge.stable import stabilised
 from bayesconf.errors import InputError, UnsupportedModelError
 
@@ -21,7 +23,7 @@ def log_density(rv: Variable, value: Variable) -> Variable:
     return conditional_logp({stabilised(rv): value}, warn_rvs=False)[value]
 
 
-@dataclass
+@dataclass(eq=False)
 class Term:
     """An observed variable whose parameters, and other observed variables, are placeholders."""
 
@@ -30,17 +32,64 @@ class Term:
     #: The placeholder for this variable's data.
     value: Variable
     data: Array
-    #: The placeholders for the parameters.
+    #: The placeholders for the parameters, and for any random effects.
     theta: list[Variable]
+    #: Censoring that differs between replicates; `rv` is then free of it.
+    censoring: Censoring | None = None
+    #: For a vector with missing elements: which they are, and the placeholder for them.
+    gaps: tuple[Array, Variable] | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one draw."""
+        return tuple(self.data.shape if self.gaps is None else self.gaps[0].shape)
+
+    @property
+    def elements(self) -> tuple[int, ...]:
+        """The leading axes of that, which run over the separately distributed parts."""
+        return self.shape[: len(self.shape) - self.rv.owner.op.ndim_supp]
+
+    @cached_property
+    def whole(self) -> Variable:
+        """The data, with any missing elements in their places."""
+        if self.gaps is None:
+            return self.value
+        missing, filling = self.gaps
+        places = np.argsort(np.argsort(missing, axis=None, kind="stable"))
+        return pt.concatenate([self.value, filling])[places].reshape(missing.shape)
 
     @cached_property
     def logp(self) -> Variable:
+        rv = self.rv if self.censoring is None else self.censoring.as_seen(self.rv, self.value)
         try:
-            return log_density(self.rv, self.value)
+            value = rv.type()
+            whole = pt.cast(self.whole, rv.dtype)
+            return distributions.with_slots(log_density(rv, value), {value: whole})
         except (NotImplementedError, RuntimeError) as error:
             raise UnsupportedModelError(
                 f"PyMC cannot derive the log density of {self.name!r}. Give its CustomDist a logp."
             ) from error
+
+    @property
+    def other_data(self) -> Array:
+        """Data that differ everywhere, and are valid for almost any distribution."""
+        nearer = self.data // 2 if self.data.dtype.kind == "i" else 0.9 * self.data
+        return np.where(nearer == self.data, 1, nearer)
+
+    def is_elementwise(self, point: Mapping[Variable, Array]) -> bool:
+        """Whether the log density is a list of terms, each for one number of the data."""
+        if self.rv.owner.op.ndim_supp:
+            return False
+        logp = Evaluator([self.logp], point)
+        before = logp(point)[0]
+        if np.shape(before) != self.data.shape:
+            return False
+        for moved in np.random.default_rng(0).random((3, *self.data.shape)) < 0.5:
+            data = np.where(moved, self.other_data, self.data)
+            after = logp({**point, self.value: data})[0]
+            if not np.array_equal(before[~moved], after[~moved], equal_nan=True):
+                return False
+        return True
 
     @cached_property
     def slacks(self) -> list[Variable]:
@@ -94,6 +143,20 @@ class Term:
             barrier = pt.switch(usable, -pt.log1p(_unit(slack, self) / slack), 0.0)
             total = total + softness * barrier.sum()
         return total
+
+
+def by_element(x: Tensor, elements: tuple[int, ...]) -> Tensor | None:
+    """A parameter of a distribution, reduced to one number for each element that it belongs to.
+
+    None if its shape does not say which those are.
+    """
+    if x.shape[: len(elements)] == elements:
+        x = x.reshape(*elements, -1)
+        return x @ np.sqrt(np.arange(2, 2 + x.shape[-1]))
+    fits = x.ndim == len(elements) and all(
+        k in (1, n) for k, n in zip(x.shape, elements, strict=True)
+    )
+    return x + np.zeros(elements) if fits else None
 
 
 def _typical_square(residual: Variable) -> Variable:

@@ -1,6 +1,7 @@
 """Run a JAX function over any number of rows while compiling it for at most two sizes."""
 
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Any
 
@@ -27,6 +28,15 @@ def to_device(tree: Any) -> Any:
     """Hand arrays to JAX once, in double precision, rather than at every call."""
     with jax.enable_x64(True):
         return jax.device_put(tree)
+
+
+def fingerprint(tree: Any) -> Hashable:
+    """A key that is equal for functions with the same structure and the same constants."""
+    leaves, structure = jax.tree.flatten(tree)
+    digest = hashlib.sha256()
+    for leaf in map(np.asarray, leaves):
+        digest.update(repr(leaf.shape).encode() + leaf.tobytes())
+    return structure, digest.digest()
 
 
 def map_rows(

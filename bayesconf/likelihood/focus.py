@@ -70,7 +70,7 @@ class Focus:
             return t, gradient, hessian * shrink[:, :, None] - outer
 
     def apex(self, z: Array) -> tuple[Array, Array] | None:
-        """c and M, if near z the focus is a power of the length (z - c)' M (z - c), as a norm is."""
+        """c and M, if near z the focus is a power of the length (z - c)' M (z - c), like a norm."""
         linear = np.flatnonzero(~self.frame.is_curved)
         if self.plane is not None or self.scale.is_linear or len(linear) < 2:
             return None

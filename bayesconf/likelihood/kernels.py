@@ -57,7 +57,8 @@ def _canonical(cross: Function, frame: Frame, a: Tensor, b: Tensor) -> Any:
 
 def traced_information(diagonal: Function, frame: Frame, z: Tensor) -> Tensor:
     """The Fisher information in z at one point, for use inside other JAX functions."""
-    return _canonical(diagonal, frame, z, z)[1]
+    at = frame.theta(z)
+    return _canonical(lambda a, b: diagonal(a, b, at), frame, z, z)[1]
 
 
 def values(function: Function, frame: Frame, z: Array, *arguments: Any, cost: int = 1) -> Array:
@@ -128,6 +129,9 @@ def derivatives(
 
 def canonical(expectation: Expectation, frame: Frame, a: Array, b: Array) -> tuple[Array, Array]:
     """The local canonical parameter phi(b) = dK(a, b)/da, and its Jacobian in b."""
+    if expectation.cross is None:
+        assert expectation.sampled is not None
+        return expectation.sampled.canonical(frame, a, b)
     cost = (expectation.cross_cost + frame.size) * frame.size
     phi, slope = map_rows(_canonical, (expectation.cross, frame), (a, b), cost)
     return phi, slope
@@ -135,5 +139,8 @@ def canonical(expectation: Expectation, frame: Frame, a: Array, b: Array) -> tup
 
 def information(expectation: Expectation, frame: Frame, z: Array) -> Array:
     """The Fisher information in z at each row."""
+    if not expectation.is_exact:
+        assert expectation.sampled is not None
+        return expectation.sampled.information(frame, z)
     cost = (expectation.diagonal_cost + frame.size) * frame.size
     return np.asarray(map_rows(traced_information, (expectation.diagonal, frame), (z,), cost))

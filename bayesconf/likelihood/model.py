@@ -3,12 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from jax.tree_util import Partial
 
 from bayesconf._types import Array, Data, Function
 from bayesconf.likelihood.space import Space
+
+if TYPE_CHECKING:
+    from bayesconf.likelihood.sampled import Sampled
 
 
 @dataclass(frozen=True)
@@ -18,13 +22,32 @@ class Expectation:
     Only the gradient in a and the mixed second derivative are meaningful.
     """
 
-    #: ``cross(a, b)``.
-    cross: Function
-    #: The same, valid only for the mixed derivative at a = b, and often much cheaper.
-    diagonal: Function
+    #: ``cross(a, b)``, or None if it must be simulated.
+    cross: Function | None
+    #: ``diagonal(a, b, at)``: the same, valid only for the mixed derivative at a = b = at, and
+    #: often much cheaper. Its derivatives in ``at`` play no part in that.
+    diagonal: Function | None
     #: Roughly how many numbers one evaluation of each touches.
     cross_cost: int
     diagonal_cost: int
+    #: What stands in for a missing function.
+    sampled: "Sampled | None" = None
+    #: The name of the approximation, if `diagonal` is one.
+    approximation: str | None = None
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether `diagonal` gives the Fisher information."""
+        return self.diagonal is not None and self.approximation is None
+
+
+def _without_at(cross: Function, a: Any, b: Any, at: Any) -> Any:
+    return cross(a, b)
+
+
+def as_diagonal(cross: Function) -> Function:
+    """K itself serves where there is nothing cheaper."""
+    return Partial(_without_at, cross)  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
@@ -67,6 +90,8 @@ class Model(ABC):
     kink: str | None
     #: The observed variable, if any, whose support depends on the parameters.
     moving_support: str | None
+    #: Why the observations are not independent, if they are not.
+    dependence: str | None = None
     #: What a reader should know about how the model was understood.
     notes: tuple[str, ...]
 

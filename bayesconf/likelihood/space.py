@@ -88,11 +88,13 @@ class Space:
         return np.repeat(np.arange(len(sizes)), sizes)
 
     def _constrain(self, u: Tensor, xp: Any) -> list[tuple[Tensor, Tensor]]:
-        pieces, start = [], 0
-        with np.errstate(over="ignore", invalid="ignore"):
+        pieces: list[tuple[Tensor, Tensor]] = []
+        start = 0
+        with np.errstate(all="ignore"):
             for parameter in self.parameters:
                 stop = start + len(parameter.is_curved)
-                pieces.append(parameter.support.constrain(u[..., start:stop], parameter.shape, xp))
+                support = parameter.support.given([value for value, _ in pieces], xp)
+                pieces.append(support.constrain(u[..., start:stop], parameter.shape, xp))
                 start = stop
         return pieces
 
@@ -105,8 +107,11 @@ class Space:
         return sum(log_jacobian for _, log_jacobian in self._constrain(u, xp))
 
     def unconstrain(self, theta: Sequence[Array]) -> Array:
-        pairs = zip(self.parameters, theta, strict=True)
-        return np.concatenate([p.support.unconstrain(x, p.shape) for p, x in pairs], axis=-1)
+        parts = [
+            p.support.given(theta[:i], np).unconstrain(theta[i], p.shape)
+            for i, p in enumerate(self.parameters)
+        ]
+        return np.concatenate(parts, axis=-1)
 
     def as_dict(self, theta: Sequence[Array]) -> dict[str, Any]:
         """Name the values, with scalars as Python floats."""
@@ -126,7 +131,10 @@ class Space:
             faults = [f"has no entry for {name!r}" for name in missing]
             faults += [f"has an entry {name!r}, which is not a parameter" for name in unknown]
             raise InputError(f"{what} {' and '.join(faults)}. Give a value for each of {expected}.")
-        return tuple(_read_value(p, point[p.name], what) for p in self.parameters)
+        theta: list[Array] = []
+        for parameter in self.parameters:
+            theta.append(_read_value(parameter, point[parameter.name], what, theta))
+        return tuple(theta)
 
     def coordinates(self, name: str, what: str) -> Array:
         """The coordinates of a variable, or of one of its elements."""
@@ -158,7 +166,7 @@ class Space:
         return Space(tuple(parameters))
 
 
-def _read_value(parameter: Parameter, given: Any, what: str) -> Array:
+def _read_value(parameter: Parameter, given: Any, what: str, earlier: list[Array]) -> Array:
     entry = f"{what}[{parameter.name!r}]"
     if len(parameter.axes) == 1 and hasattr(given, "keys"):
         # A dict or Series that uses the model's own labels is matched by label.
@@ -174,7 +182,7 @@ def _read_value(parameter: Parameter, given: Any, what: str) -> Array:
             f"{entry} has shape {value.shape}, but the variable has shape {parameter.shape}. "
             "Give one number for each of its elements."
         )
-    u = parameter.support.unconstrain(value, parameter.shape)
+    u = parameter.support.given(earlier, np).unconstrain(value, parameter.shape)
     if not np.isfinite(value).all() or np.isnan(u).any():
         raise InputError(
             f"{entry} is {np.array2string(value, threshold=8)}, outside the support that the "

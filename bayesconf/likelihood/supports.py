@@ -5,7 +5,8 @@ module as ``xp``.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -34,6 +35,10 @@ class Support(ABC):
     def is_free(self, shape: tuple[int, ...]) -> Array:
         """One flag per element, set for as many as there are coordinates."""
         return np.ones(shape, dtype=bool)
+
+    def given(self, earlier: Sequence[Tensor], xp: Any) -> "Support":
+        """The set, once the values of the earlier parameters are known."""
+        return self
 
 
 def _flatten(x: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -162,3 +167,39 @@ class ZeroSum(Support):
         corner: tuple[Any, ...] = (..., *[slice(-1)] * self.axes)
         free = x[corner]
         return np.where(valid[..., None], _flatten(free, shape), np.nan)
+
+
+@dataclass(frozen=True)
+class Between(Support):
+    """Bounds that move with earlier parameters. A coordinate is a log gap, or a logit."""
+
+    #: ``find(earlier, xp)``: the lower and upper bounds.
+    find: Callable[[Sequence[Tensor], Any], tuple[Tensor, Tensor]] = field(compare=False)
+    #: What ``find`` computes, so that equal models share their compiled code.
+    key: Hashable
+    is_finite: tuple[bool, bool]
+    ends: Any = field(default=None, compare=False)
+
+    def given(self, earlier: Sequence[Tensor], xp: Any) -> "Between":
+        return replace(self, ends=self.find(earlier, xp))
+
+    def is_curved(self, shape: tuple[int, ...]) -> Array:
+        return np.ones(prod(shape), dtype=bool)
+
+    def _frame(self) -> tuple[Scale, Tensor, Tensor]:
+        """The value is a start plus a length times a standard value."""
+        lower, upper = self.ends
+        if all(self.is_finite):
+            return Scale(0.0, 1.0), lower, upper - lower
+        return (Scale(0.0), lower, 1.0) if self.is_finite[0] else (Scale(0.0), upper, -1.0)
+
+    def constrain(self, u: Tensor, shape: tuple[int, ...], xp: Any) -> tuple[Tensor, Tensor]:
+        scale, start, length = self._frame()
+        u = u.reshape(u.shape[:-1] + shape)
+        stretch = xp.log(length) if all(self.is_finite) else 0.0
+        x = start + length * scale.from_line(u, xp) + 0 * stretch
+        return x, _flatten(scale.log_slope(u, xp) + stretch, shape).sum(-1)
+
+    def unconstrain(self, x: Array, shape: tuple[int, ...]) -> Array:
+        scale, start, length = self._frame()
+        return np.asarray(_flatten(_inside(scale, (x - start) / length), shape))

@@ -29,8 +29,14 @@ class Audit:
     draws: int
 
 
+def _seconds(problem: Problem) -> float:
+    """Roughly what one simulated r* costs."""
+    expected = 0.02 * problem.model.expectation.cross_cost * problem.frame.size
+    return (_DEARER * microseconds(problem) + expected) / 1e6
+
+
 def is_affordable(problem: Problem, points: int) -> bool:
-    return points * _FEWEST * _DEARER * microseconds(problem) <= 3e6 * _BUDGET
+    return points * _FEWEST * _seconds(problem) <= 3 * _BUDGET
 
 
 def audit(problem: Problem, z: Array, t: Array, seed: int) -> Audit:
@@ -53,7 +59,7 @@ def audit(problem: Problem, z: Array, t: Array, seed: int) -> Audit:
     live, spent = np.arange(len(t)), 0.0
     # What stays in doubt is given the benefit of it, by this many standard errors.
     allowed, benefit = _ALLOWED, 1.5
-    each = _DEARER * microseconds(problem) / 1e6
+    each = _seconds(problem)
     count = 256 if 256 * len(t) * each < _BUDGET / 2 else _FEWEST
     for stage in range(8):
 

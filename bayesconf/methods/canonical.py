@@ -36,6 +36,8 @@ def _spans(basis: Array, vectors: Array) -> bool:
 def is_canonical(problem: Problem) -> bool:
     """Whether the likelihood is a full exponential family with the focus a canonical parameter."""
     model, frame, z = problem.model, problem.frame, _probes(problem)
+    if model.expectation.cross is None:
+        return False
     jacobians = kernels.canonical(model.expectation, frame, 0 * z, z)[1]
     data = model.simulate(frame.theta(z[0], np), 6, np.random.default_rng(0))
     pairs = kernels.take(data, np.tile(np.arange(6), len(z)))

@@ -1,5 +1,6 @@
 """The Fisher information along the axes of the declared parameters, at scattered points."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -30,7 +31,13 @@ class Chart:
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.frame, model = problem, problem.frame, problem.model
-        self.expectation, size = model.expectation, problem.frame.size
+        if model.expectation.diagonal is None:
+            raise NotApplicableError(
+                "This model's Fisher information can only be simulated, which is too rough to show "
+                "how it factorises. Use prior='jeffreys', a flat or declared prior, or your own."
+            )
+        self.diagonal, size = model.expectation.diagonal, problem.frame.size
+        self.expectation = replace(model.expectation, approximation=None)
         self.is_curved, self.labels = model.space.is_curved, model.space.labels
         rng = np.random.default_rng(0)
         generic = rng.uniform(0.05, 0.2, size) * np.minimum(1, self.frame.longest_step / 3)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -54,7 +55,7 @@ class IndependenceJeffreys(Prior):
                 labels[own] = number
         chart, masks = Chart(problem), labels == np.unique(labels)[:, None]
         axes = Frame.at(space, chart.anchor, chart.steps)
-        block = Partial(_block, chart.expectation.diagonal, axes)
+        block = Partial(_block, chart.diagonal, axes)
         cost = (chart.expectation.diagonal_cost + space.size) * space.size
         groups = [[space.labels[j] for j in np.flatnonzero(mask)] for mask in masks]
         for mask, names in zip(masks, groups, strict=True):
@@ -67,6 +68,11 @@ class IndependenceJeffreys(Prior):
                     "parameters, so there is no independence prior. Put it in one group with them, "
                     "by bc.priors.IndependenceJeffreys(groups=[[...]])."
                 )
-        details = {"derivation": "product of the groups' own Jeffreys priors", "groups": groups}
+        details: dict[str, Any] = {
+            "derivation": "product of the groups' own Jeffreys priors",
+            "groups": groups,
+        }
+        if approximation := problem.model.expectation.approximation:
+            details["derivation"] += f", from {approximation}"
         function = Partial(_product, block, chart.anchor, masks, problem.frame)
         return Density(problem, function, cost * len(masks), details=details)

@@ -17,6 +17,7 @@ from bayesconf.likelihood.linalg import diagonals, dot
 from bayesconf.likelihood.problem import Problem
 from bayesconf.likelihood.profile import Profile
 from bayesconf.priors.base import Density
+from bayesconf.priors.chart import Chart
 from bayesconf.results.distribution import Distribution
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ Point = Mapping[str, Any]
 def locate(problem: Problem, point: Point | None) -> Array:
     """The z of a user's point, by default the maximum-likelihood estimate."""
     if point is None:
-        return np.zeros(problem.frame.size)
+        return problem.home if np.abs(problem.home).max() < 1 else np.zeros(problem.frame.size)
     space = problem.model.space
     u = space.unconstrain(space.read(point, "point", problem.model.spare_names))
     if np.isinf(u).any():
@@ -47,11 +48,14 @@ def fisher_information(problem: Problem, point: Point | None) -> pd.DataFrame:
     """On the declared scales, for the elements that can vary freely."""
     problem = problem.complete
     frame, space, z = problem.frame, problem.model.space, locate(problem, point)[None]
+    expectation = problem.model.expectation
     jacobian = kernels.jacobians(Partial(_elements), frame, z, cost=space.size)[1][0]
     free = np.concatenate([parameter.is_free.ravel() for parameter in space.parameters])
     inverse = np.linalg.inv(jacobian[free])
-    matrix = inverse.T @ kernels.information(problem.model.expectation, frame, z)[0] @ inverse
-    return pd.DataFrame((matrix + matrix.T) / 2, index=space.labels, columns=space.labels)
+    matrix = inverse.T @ kernels.information(expectation, frame, z)[0] @ inverse
+    table = pd.DataFrame((matrix + matrix.T) / 2, index=space.labels, columns=space.labels)
+    table.attrs["method"] = "formula" if expectation.is_exact else "simulation"
+    return table
 
 
 class FocusPrior:
@@ -159,7 +163,7 @@ class DerivedPrior:
         problem, focus = self._density.problem, self._focus()
         problem.require_identified("The Fisher information is singular")
         frame, z = problem.frame, locate(problem, point)
-        expectation = problem.model.expectation
+        expectation = Chart(problem).expectation
         own = np.sqrt(diagonals(kernels.information(expectation, frame, z[None]))[0])
         step = np.minimum(1e-4 / own, 1e-4 * frame.longest_step)
         points = z + np.concatenate([np.diag(step), -np.diag(step)])

@@ -1,22 +1,22 @@
 """Berger and Bernardo's reference prior for the focus."""
 
-import hashlib
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 from jax.tree_util import Partial
 
 from bayesconf._types import Array, Tensor
 from bayesconf.errors import InputError, NotApplicableError
+from bayesconf.likelihood.batching import fingerprint
 from bayesconf.likelihood.frame import Frame
 from bayesconf.likelihood.problem import Problem
 from bayesconf.likelihood.space import Space
 from bayesconf.priors.base import Density, Prior
 from bayesconf.priors.chart import Chart
+from bayesconf.priors.jeffreys import Jeffreys
 from bayesconf.priors.reference.cascade import Derived, LogPrior, derive
 from bayesconf.priors.reference.factors import Ordering
 
@@ -55,10 +55,12 @@ class Reference(Prior):
         problem.require_identified(
             "The Fisher information is singular, so no reference prior exists"
         )
+        if model.space.size == 1 and not model.expectation.is_exact:
+            return Jeffreys().density(problem)
         if model.space.size > MAX_PARAMETERS:
             raise NotApplicableError(
-                f"The model has {model.space.size} parameters, and reference priors are derived for "
-                f"at most {MAX_PARAMETERS}. Use prior='jeffreys', or bc.priors.Custom."
+                f"The model has {model.space.size} parameters, and reference priors are derived "
+                f"for at most {MAX_PARAMETERS}. Use prior='jeffreys', or bc.priors.Custom."
             )
         key = _key(problem, ordering, bounds)
         found = _derived.get(key)
@@ -72,11 +74,13 @@ class Reference(Prior):
         merged = [label for label in merged if label in together and len(together) > 1]
         if len(merged) > 1 or (merged and ordering.grouped):
             raise NotApplicableError(
-                f"The information of {merged[-1]!r} does not factorise in the order asked for, so it "
-                "cannot be taken on its own. Make the first entries one group, by putting them in "
-                "a list, or leave out order=."
+                f"The information of {merged[-1]!r} does not factorise in the order asked for, "
+                "so it cannot be taken on its own. Make the first entries one group, by putting "
+                "them in a list, or leave out order=."
             )
         details = found.details | {"bounds": dict(self.bounds or {})}
+        if model.expectation.approximation:
+            details["derivation"] += f", from {model.expectation.approximation}"
         if self.bounds:
             details["derivation"] += f", with bounds {details['bounds']}"
         function = Partial(_in_frame, found.log_prior, problem.frame)
@@ -134,18 +138,8 @@ def _key(problem: Problem, ordering: Ordering, bounds: Array) -> Hashable:
     """The design and the focus. A study adds its own anchor, so that no history can affect it."""
     model = problem.model
     own = problem.frame.origin if problem.is_simulated else ()
-    leaves, structure = jax.tree.flatten((model.expectation.diagonal, model.focus, bounds, own))
-    digest = hashlib.sha256()
-    for leaf in map(np.asarray, leaves):
-        digest.update(repr(leaf.shape).encode() + leaf.tobytes())
-    return (
-        structure,
-        digest.digest(),
-        model.space,
-        tuple(model.space.labels),
-        model.focus_name,
-        ordering,
-    )
+    functions = fingerprint((model.expectation.diagonal, model.focus, bounds, own))
+    return functions, model.space, tuple(model.space.labels), model.focus_name, ordering
 
 
 def _in_frame(log_prior: LogPrior, frame: Frame, z: Tensor) -> Tensor:

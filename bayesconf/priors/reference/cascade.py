@@ -104,6 +104,7 @@ def derive(chart: Chart, ordering: Ordering, bounds: Array) -> Derived:
     core.orthogonalise(slopes)
     try:
         found = Levels(core, _slicer(core, bounds), is_boxed=False)
+        found.tabulate()
         return finish("integrated", Table.of(found.t, found.log_g))
     except UntrustedError as error:
         cause = str(error)
@@ -111,11 +112,11 @@ def derive(chart: Chart, ordering: Ordering, bounds: Array) -> Derived:
         core.terms = plain_terms
         return finish("differentiated (matching)", matching)
     try:
-        found, sensitivity = _in_boxes(core, bounds)
+        found, how, sensitivity = _in_boxes(core, bounds)
     except UntrustedError as error:
         raise _refusal(core, cause if "volume" not in cause else str(error)) from None
     table = Table.of(found.t, found.log_g)
-    return finish("integrated (boxed)", table, box_sensitivity=sensitivity)
+    return finish(f"integrated ({how})", table, box_sensitivity=sensitivity)
 
 
 def _log_prior(
@@ -135,7 +136,7 @@ def _log_prior(
 
 
 def _slicer(core: Core, bounds: Array) -> Slicer:
-    if core.cost * levels.FEWEST_POINTS * levels.LEVELS * 3 > 20 * levels.BUDGET:
+    if core.cost * levels.FEWEST_POINTS * levels.LEVELS * 3 > 150 * levels.BUDGET:
         raise UntrustedError("integrating over its level sets would take many minutes")
     found = slicer(core, bounds)
     if found is None or not found.size:
@@ -143,7 +144,7 @@ def _slicer(core: Core, bounds: Array) -> Slicer:
     return found
 
 
-def _in_boxes(core: Core, bounds: Array) -> tuple[Levels, float]:
+def _in_boxes(core: Core, bounds: Array) -> tuple[Levels, str, float]:
     """Confine the nuisance coordinates to growing boxes, which must come to agree."""
     units, tables = core.chart.problem.geometry.units, []
     for half in _BOXES:
@@ -154,11 +155,14 @@ def _in_boxes(core: Core, bounds: Array) -> tuple[Levels, float]:
             lines = [k for k in involved[:8] if core.chart.is_crossing(np.eye(len(units))[k])]
             box[:, lines[:1] or involved[:1]] = [[-np.inf], [np.inf]]
         tables.append(Levels(core, _slicer(core, box), is_boxed=True))
+    fills = tables[1].log_volume - tables[0].log_volume > 0.6 and not np.isfinite(bounds).any()
+    for each in tables:
+        each.tabulate(transported=fills)
     central = tables[-1].central
     change = np.subtract(*(CubicSpline(each.t, each.log_g)(central) for each in tables))
     if not np.ptp(change) / 2 < levels.ROUGH:
         raise UntrustedError("it depends on how far the nuisance parameters may range")
-    return tables[-1], float(np.ptp(change) / 2)
+    return tables[-1], "orthogonal boxes" if fills else "boxed", float(np.ptp(change) / 2)
 
 
 def _refusal(core: Core, cause: str) -> NotApplicableError:
@@ -169,7 +173,8 @@ def _refusal(core: Core, cause: str) -> NotApplicableError:
     return NotApplicableError(
         f"No trustworthy reference prior can be had for {chart.problem.model.focus_name!r}, "
         f"because {cause}. Bounds on {list_names(labels)} may settle it, as in "
-        f"bc.priors.Reference(bounds={{{(labels or ['name'])[-1]!r}: (low, high)}}). Or use prior='jeffreys'."
+        f"bc.priors.Reference(bounds={{{(labels or ['name'])[-1]!r}: (low, high)}}). "
+        "Or use prior='jeffreys'."
     )
 
 

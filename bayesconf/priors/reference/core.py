@@ -37,6 +37,8 @@ class Terms:
     projection: Array
     #: How the log volume, log s and the removed factors follow the removed coordinates' pivots.
     drift: Array
+    #: The slopes of the removed factors that are measured from where their coordinates are held.
+    tilt: Array
     scale: Scale = field(metadata={"static": True})
 
     def __call__(self, u: Tensor) -> Tensor:
@@ -45,7 +47,7 @@ class Terms:
         slope = jax.grad(lambda z: self.scale.to_line(self.focus(self.frame.theta(z)), jnp))(z)
         logs, variance = log_pivots(kernels.traced_information(self.diagonal, self.frame, z), slope)
         log_s = 0.5 * jnp.log(variance)
-        values = jnp.stack([0.5 * logs[removed:].sum() + log_s, log_s, 0.0])
+        values = jnp.stack([0.5 * logs[removed:].sum() + log_s, log_s, -self.tilt @ z])
         values = values + (self.drift * jnp.where(self.drift == 0, 0.0, logs[:removed])).sum(1)
         values = jnp.where(jnp.isneginf(logs).any(), jnp.array([-jnp.inf, 0.0, 0.0]), values)
         return jnp.concatenate([values, logs[:removed]])
@@ -72,7 +74,13 @@ class Core:
         projection[: len(removed)] = 0.0
         drift = np.zeros((3, len(removed)))
         self.terms = Terms(
-            chart.expectation.diagonal, model.focus, self.frame, projection, drift, self.focus.scale
+            chart.diagonal,
+            model.focus,
+            self.frame,
+            projection,
+            drift,
+            np.zeros(len(order)),
+            self.focus.scale,
         )
         self.cost = (chart.expectation.diagonal_cost + len(order)) * len(order)
 
@@ -96,8 +104,8 @@ class Core:
         volume, log_s, _ = self._geometry(self.frame.coordinates(np.concatenate(grid)))
         return is_additive(volume.reshape(4, -1)) and is_additive(log_s.reshape(4, -1))
 
-    def orthogonalise(self, slopes: Array) -> bool:
-        """Hold each removed scale where its information is the anchor's, and say if any moved.
+    def orthogonalise(self, slopes: Array) -> None:
+        """Hold each removed scale where its information is the anchor's.
 
         A Poisson intercept, for one, then stands for the expected total. Its level sets have
         finite volume, and the prior does not depend on how the covariates are centred.
@@ -109,8 +117,17 @@ class Core:
             rates = np.diff([volume + log_s, log_s]) / self.chart.steps[j]
             if slopes[j] and (np.ptp(rates, axis=1) * self.chart.steps[j] < TOLERANCE).all():
                 drift[:, position] = -np.append(rates[:, 0], -slopes[j]) / (2 * slopes[j])
-        self.terms = replace(self.terms, drift=drift)
-        return bool(drift.any())
+        # It no longer matters where they are held, so they keep to the ridge, far from overflow.
+        held, basis = np.flatnonzero(drift.any(axis=0)), self.frame.basis.copy()
+        origin = np.zeros((1, self.frame.size))
+        information = kernels.information(self.chart.expectation, self.frame, origin)[0]
+        ridge = -np.linalg.solve(information[np.ix_(held, held)], information[held, self._own])
+        shear = basis[:, held] @ ridge
+        basis[:, self._own] += shear
+        tilt = np.concatenate([np.zeros(len(self.removed)), slopes @ shear])
+        self.terms = replace(
+            self.terms, frame=replace(self.frame, basis=basis), drift=drift, tilt=tilt
+        )
 
     def _divergences(self, z: Array) -> tuple[Array, Array]:
         """R, which is -g'/g for a matching prior, and B, the rate of log s across the levels."""
@@ -131,6 +148,16 @@ class Core:
             rise = np.subtract(*np.split(log_s[:, 1:], 2, axis=1)) / (2 * step)
             variance = np.exp(2 * log_s[:, 0])
             return divergence / variance, dot(rise, natural[:, 0]) / variance
+
+    def transported_rate(self, u: Array, weights: Array) -> float:
+        """-g'/g for a weighted region of a level set that moves along the natural gradient."""
+        z = (u - self.chart.anchor) @ self.terms.projection.T
+        (r, b), log_s = self._divergences(z), self._geometry(z)[1]
+        known = np.isfinite(r + b + log_s)
+        if weights[known].sum() < 0.9 * weights.sum():
+            return np.nan
+        weights, log_s = weights[known] / weights[known].sum(), log_s[known]
+        return float(weights @ (r[known] + (r - b)[known] * (log_s - weights @ log_s)))
 
     def matching(self) -> tuple[Table | None, bool]:
         """log g for a matching prior if R depends on the level alone; and whether B does too."""

@@ -18,8 +18,8 @@ _DF = 3.0
 LEVELS, _REACH = 33, 30.0
 #: The error in log g, from interpolation or from the choice of box, that makes it untrustworthy.
 ROUGH = 0.25
-#: The numbers that one derivation may touch; about ten seconds.
-BUDGET = 3e9
+#: The numbers that one table may touch; a second or two.
+BUDGET = 4e8
 FEWEST_POINTS = 256
 
 
@@ -47,6 +47,7 @@ class _Cloud:
     heights: Array
     weights: Array
     log_g: float
+    log_volume: float = np.nan
 
     @property
     def size(self) -> float:
@@ -61,23 +62,51 @@ class Levels:
         affordable = max(BUDGET / core.cost / (3 * LEVELS), FEWEST_POINTS)
         self._count = 2 ** int(min(np.log2(affordable), 12))
         self._pilot = max(self._count // 8, min(FEWEST_POINTS, self._count))
-        centre, is_linear = float(chart.line(chart.anchor[None])[0][0]), chart.focus.scale.is_linear
-        proposal = np.zeros(slicer.size), np.eye(slicer.size)
-        proposal = self._adapted(centre, proposal, 12)
-        self._require_finite(self._cloud(centre, proposal, self._count), centre, is_boxed)
-        unit = self._unit(centre, proposal) if is_linear else 2.0
+        self._centre = float(chart.line(chart.anchor[None])[0][0])
+        start = np.zeros(slicer.size), np.eye(slicer.size)
+        self._proposal = self._adapted(self._centre, start, 12)
+        cloud = self._cloud(self._centre, self._proposal, self._count)
+        self._require_finite(cloud, self._centre, is_boxed)
+        #: That of the anchor's level set.
+        self.log_volume = cloud.log_volume
+
+    def tabulate(self, *, transported: bool = False) -> None:
+        """Set `t` and `log_g`.
+
+        The edges of a box would decide the volume of level sets that fill it. If ``transported``,
+        the box moves from level to level along the natural gradient, as a rectangle in orthogonal
+        parameters would.
+        """
+        centre, size = self._centre, self._slicer.size
+        is_linear = self._core.chart.focus.scale.is_linear
+        unit = self._unit(centre, self._proposal) if is_linear else 2.0
         self.grid = spaced(centre, unit, _REACH if is_linear else 6, LEVELS)
-        levels, proposals = self._march(centre, proposal)
+        levels, proposals = self._march(centre, self._proposal)
         self._means, self._factors = (
             make_interp_spline(levels, np.stack(each), k=1) for each in zip(*proposals, strict=True)
         )
-        tolerance = {1: 1e-5, 2: 3e-4}.get(slicer.size, 3e-3)
-        far = 4 * unit
-        most = 6 * LEVELS if slicer.size == 1 else 3 * LEVELS if slicer.size == 2 else 2 * LEVELS
-        self.t, self.log_g = tabulate(
-            self._log_g, levels, lambda t: tolerance * (1 + ((t - centre) / far) ** 4), most
-        )
+        if transported:
+            rates = np.array([self._rate(level) for level in levels])
+            self.t = levels[np.isfinite(rates)]
+            if len(self.t) > 3:
+                self.log_g = -CubicSpline(self.t, rates[np.isfinite(rates)]).antiderivative()(
+                    self.t
+                )
+        else:
+            tolerance, far = {1: 1e-5, 2: 3e-4}.get(size, 3e-3), 4 * unit
+            most = {1: 6, 2: 3}.get(size, 2) * LEVELS
+            self.t, self.log_g = tabulate(
+                self._log_g, levels, lambda t: tolerance * (1 + ((t - centre) / far) ** 4), most
+            )
         self._require_smooth()
+
+    def _rate(self, level: float) -> float:
+        cloud = self._cloud(level, (self._means(level), self._factors(level)), self._pilot)
+        if cloud.size < 8:
+            return np.nan
+        marks = np.searchsorted(cloud.weights.cumsum(), (np.arange(48) + 0.5) / 48)
+        chosen, counts = np.unique(marks, return_counts=True)
+        return self._core.transported_rate(cloud.u[chosen], counts)
 
     def _cloud(self, level: float, proposal: tuple[Array, Array], count: int) -> _Cloud:
         standard, log_density = _points(count, self._slicer.size)
@@ -88,7 +117,8 @@ class Levels:
         if not np.isfinite(volume):
             return _Cloud(x, u, heights, np.zeros(count), np.nan)
         weights = np.exp(logs - volume)
-        return _Cloud(x, u, heights, weights, float(-volume - weights @ log_s))
+        volume += self._slicer.log_unit
+        return _Cloud(x, u, heights, weights, float(-volume - weights @ log_s), float(volume))
 
     def _integrand(self, x: Array, level: float) -> tuple[Array, Array, Array]:
         with np.errstate(invalid="ignore", divide="ignore", over="ignore"):

@@ -14,6 +14,8 @@ class Slicer(ABC):
     """A map from x, of about unit scale at the anchor, onto each level set."""
 
     size: int
+    #: The constant part of the log Jacobian, which `lift` leaves out.
+    log_unit = 0.0
 
     @abstractmethod
     def lift(self, x: Array, level: float) -> tuple[Array, Array]:
@@ -33,6 +35,7 @@ class Lines(Slicer):
         axes = core.axes[core.axes != pivot]
         is_boxed = np.isfinite(bounds[0, axes])
         self._boxed, self._open, self.size = axes[is_boxed], axes[~is_boxed], len(axes)
+        self.log_unit = float(np.log(np.diff(bounds[:, self._boxed], axis=0)).sum())
         # Collinear coordinates are sheared as the information suggests, with one observation.
         directions = np.linalg.inv(core.frame.basis)[:, self._open]
         origin = np.zeros((1, core.frame.size))

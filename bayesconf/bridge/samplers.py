@@ -1,0 +1,168 @@
+"""Draw one variable for a block of data sets, with PyMC's NumPy samplers."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
+from pytensor.graph.basic import Variable
+from pytensor.tensor.random.type import RandomType
+
+from bayesconf._types import Array, Function
+from bayesconf.bridge import distributions
+from bayesconf.bridge.graphs import Evaluator, evaluate, leaves, sources
+from bayesconf.bridge.terms import Term, by_element
+from bayesconf.bridge.translate import translate
+from bayesconf.errors import InputError, NotApplicableError
+from bayesconf.likelihood.batching import map_rows
+
+Values = Mapping[Variable, Array]
+
+
+class _Draw:
+    """A random graph, evaluated with generators of our own. The model's generators rest."""
+
+    def __init__(self, rv: Variable) -> None:
+        self._generators = [leaf for leaf in leaves([rv]) if isinstance(leaf.type, RandomType)]
+        self._evaluator = Evaluator([rv], self._generators)
+
+    def __call__(self, given: Values, rng: np.random.Generator) -> Array:
+        streams = dict(zip(self._generators, rng.spawn(len(self._generators)), strict=True))
+        return np.asarray(self._evaluator({**given, **streams})[0])
+
+
+def _call(function: Function, shared: Any, own: Any) -> Any:
+    return function(shared, own)
+
+
+class Sampler:
+    """Draws of a term, given ``fixed`` values and a block of values of each of its parents."""
+
+    def __init__(self, term: Term, theta: list[Variable], point: Values) -> None:
+        """``point`` has a generic value for every placeholder."""
+        self.term, self._theta, self._count = term, theta, pt.lscalar()
+        self._slots = distributions.slots(term.rv)
+        self.parents = sources(self._slots, [x for x in point if x not in theta])
+        self._is_elementwise = distributions.is_custom(term.rv) and term.is_elementwise(point)
+
+    def _in_blocks(self, outputs: list[Variable]) -> Function:
+        return translate([*self._theta, *self.parents], outputs)
+
+    def _evaluate(self, function: Function, fixed: Values, blocks: Values) -> list[Array]:
+        shared = function, tuple(fixed[x] for x in self._theta)
+        own = tuple(blocks[x] for x in self.parents)
+        cost = prod(self.term.shape) + sum(x[0].size for x in own)
+        return list(map_rows(_call, shared, (own,), cost, 4096))
+
+    @cached_property
+    def _watched(self) -> Function:
+        return self._in_blocks([x for x in self._slots if sources([x], self.parents)])
+
+    def is_settled(self, fixed: Values, blocks: Values) -> Array:
+        """For each element, whether its distribution is the same throughout the block."""
+        settled = np.ones(self.term.elements, dtype=bool)
+        for x in self._evaluate(self._watched, fixed, blocks) if self.parents else ():
+            varies = ((x != x[0]) & ~(np.isnan(x) & np.isnan(x[0]))).any(axis=0)
+            each = by_element(np.asarray(varies, dtype=float), self.term.elements)
+            settled &= ~varies.any() if each is None else each == 0
+        return settled.ravel()
+
+    @cached_property
+    def _whole(self) -> _Draw:
+        return _Draw(change_dist_size(self.term.rv, (self._count,), expand=True))
+
+    @cached_property
+    def _single(self) -> _Draw:
+        return _Draw(self.term.rv)
+
+    @cached_property
+    def _flat(self) -> tuple[_Draw, dict[Variable, Variable], Variable, Function] | None:
+        """The family with axes (data set, element), and what each of its parameters is."""
+        axes, parameters, length = len(self.term.elements), {}, pt.lscalar()
+
+        def change(x: Variable) -> Variable:
+            common = all(x.type.broadcastable[:axes])
+            rest = [x.shape[i] for i in range(axes, x.ndim)]
+            flat = x if common else pt.broadcast_to(x, (*self.term.elements, *rest))
+            flat = flat.reshape((1 if common else prod(self.term.elements), *rest))
+            leading = None if sources([x], self.parents) else 1, 1 if common else None
+            slot = pt.tensor(dtype=x.dtype, shape=leading + x.type.shape[axes:])
+            parameters[slot] = flat
+            return slot
+
+        try:
+            rv = distributions.remade(self.term.rv, change, (self._count, length), axes)
+        except NotImplementedError:
+            return None
+        varying = [x for slot, x in parameters.items() if slot.type.shape[0] is None]
+        return _Draw(rv), parameters, length, self._in_blocks(varying)
+
+    def _by_elements(
+        self, fixed: Values, blocks: Values, count: int, rng: np.random.Generator, wanted: Any
+    ) -> Array:
+        assert self._flat is not None
+        draw, parameters, length, function = self._flat
+        varying = iter(self._evaluate(function, fixed, blocks))
+        given = {self._count: np.array(count), length: np.array(len(wanted))}
+        for slot, x in parameters.items():
+            value = next(varying) if slot.type.shape[0] is None else evaluate([x], fixed)[0][None]
+            given[slot] = value if slot.type.shape[1] == 1 else value[:, wanted]
+        return draw(given, rng)
+
+    def _one_by_one(
+        self, fixed: Values, blocks: Values, count: int, rng: np.random.Generator
+    ) -> Array:
+        each = ({**fixed, **{x: blocks[x][row] for x in self.parents}} for row in range(count))
+        return np.stack([self._single(given, rng) for given in each])
+
+    def _together(self, fixed: Values, count: int, rng: np.random.Generator) -> Array:
+        given = {**fixed, self._count: np.array(count)}
+        if not distributions.is_custom(self.term.rv):
+            return self._whole(given, rng)
+        # A user's function may have been written for one data set at a time.
+        if self._is_elementwise:
+            try:
+                if (block := self._whole(given, rng)).shape == (count, *self.term.shape):
+                    return block
+            except (ValueError, TypeError, IndexError):
+                pass
+        return self._one_by_one(fixed, {}, count, rng)
+
+    def __call__(
+        self,
+        fixed: Values,
+        blocks: Values,
+        count: int,
+        rng: np.random.Generator,
+        wanted: Array | None = None,
+    ) -> Array:
+        """The ``wanted`` elements, by default all, with shape (data sets, elements, ...)."""
+        term = self.term
+        wanted = np.arange(prod(term.elements)) if wanted is None else wanted
+        try:
+            if self.parents and self._flat is not None:
+                return self._by_elements(fixed, blocks, count, rng, wanted)
+            if self.parents:
+                block = self._one_by_one(fixed, blocks, count, rng)
+            else:
+                block = self._together(fixed, count, rng)
+        except NotImplementedError as error:
+            raise NotApplicableError(
+                f"Data cannot be simulated for {term.name!r}. Give its CustomDist a random or a "
+                "dist function, and any initial value a proper distribution."
+            ) from error
+        except ValueError as error:
+            raise InputError(
+                f"Data cannot be simulated for {term.name!r} at these parameter values "
+                f"({error}). Choose values at which its distribution is valid."
+            ) from error
+        if block.shape != (count, *term.shape):
+            raise InputError(
+                f"The distribution of {term.name!r} has shape {block.shape[1:]}, but its data "
+                f"have shape {term.shape}. Make the two agree."
+            )
+        block = block.reshape(count, -1, *term.shape[len(term.elements) :])
+        return block if len(wanted) == block.shape[1] else block[:, wanted]
