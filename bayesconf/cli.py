@@ -1,6 +1,7 @@
 """The command line. Heavy imports wait until a command runs, so that ``--help`` is instant."""
 
 import json
+import math
 import sys
 import textwrap
 import warnings
@@ -16,11 +17,17 @@ import bayesconf as bc
 app = typer.Typer(
     help="Objective posteriors, confidence distributions and their coverage, from one PyMC model.",
     add_completion=False,
-    no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+
+
+def _finite(value: float | None) -> float | None:
+    if value is not None and not math.isfinite(value):
+        raise typer.BadParameter("it must be finite.")
+    return value
+
 
 Names = list[str] | None
 File = Annotated[Path, Argument(help="A Python file that builds a PyMC model.")]
@@ -35,10 +42,12 @@ Outputs = Annotated[
     list[Path] | None,
     Option("--output", "-o", help="A report (.html, .md, .tex) or saved result (.nc). Repeatable."),
 ]
-Null = Annotated[float | None, Option(help="The value at which to give tail probabilities.")]
+Null = Annotated[
+    float | None, Option(callback=_finite, help="The value at which to give tail probabilities.")
+]
 Level = Annotated[float, Option(help="The level of the intervals.")]
 Seed = Annotated[int | None, Option(help="The seed of the random numbers.")]
-Replicates = Annotated[int, Option(help="The number of simulated data sets.")]
+Replicates = Annotated[int, Option(min=1, help="The number of simulated data sets.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
 
 
@@ -86,7 +95,7 @@ def compare(
     method: Methods = None,
     null: Null = None,
     level: Level = 0.95,
-    replicates: Annotated[int, Option(help="Add a coverage study of this size.")] = 0,
+    replicates: Annotated[int, Option(min=0, help="Add a coverage study of this size.")] = 0,
     model: ModelName = None,
     random: Random = None,
     potential: Potentials = None,
@@ -256,7 +265,14 @@ def _one_line(message: Any) -> str:
 
 def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {_one_line(message)}\n"  # type: ignore[assignment]
+    warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)
     try:
-        app(prog_name="bayesconf")
+        status = app(sys.argv[1:] or ["--help"], prog_name="bayesconf", standalone_mode=False)
     except bc.BayesconfError as error:
         sys.exit(f"Error: {_one_line(error)}")
+    except Exception as error:
+        # A usage error, whose class differs between versions of Typer.
+        if not hasattr(error, "format_message"):
+            raise
+        sys.exit(f"Error: {_one_line(error.format_message())} See bayesconf --help.")
+    sys.exit(status or 0)

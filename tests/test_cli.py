@@ -78,6 +78,10 @@ def test_every_demo_and_data_set_loads():
 @pytest.mark.parametrize(
     ("line", "words"),
     [
+        ("compare model.py", "Missing option '--focus'"),
+        ("compare model.py -f mu --null nan", "finite"),
+        ("demo --replicates 0", "--replicates"),
+        ("frob", "No such command"),
         ("demo nothing", "Choose from aircondit"),
         ("compare missing.py -f mu", "no file 'missing.py'"),
         ("compare broken.py -f mu", "broken.py, line 2: ZeroDivisionError"),
