@@ -25,12 +25,15 @@ if TYPE_CHECKING:
     from bayesconf import fusion, methods, nonparametric, priors
     from bayesconf.api.analysis import compare, confidence, posterior
     from bayesconf.api.coverage import coverage
+    from bayesconf.api.recipes import change_test, predict
     from bayesconf.api.research import implied_prior, information, prior
+    from bayesconf.bridge.future import NewObservation
     from bayesconf.fusion import from_estimate, from_interval, fuse
     from bayesconf.nonparametric import quantile_curve
     from bayesconf.report.document import write_report
     from bayesconf.results.comparison import Comparison
     from bayesconf.results.distribution import Distribution, Posterior
+    from bayesconf.results.region import Region
     from bayesconf.results.status import Status
     from bayesconf.results.storage import load
     from bayesconf.results.study import Study
@@ -45,15 +48,18 @@ __all__ = [
     "Distribution",
     "ImproperPosteriorError",
     "InputError",
+    "NewObservation",
     "NotApplicableError",
     "NotIdentifiedError",
     "Posterior",
+    "Region",
     "Status",
     "StorageError",
     "Study",
     "UndefinedError",
     "UnsupportedModelError",
     "WorkerLostError",
+    "change_test",
     "compare",
     "confidence",
     "coverage",
@@ -67,6 +73,7 @@ __all__ = [
     "methods",
     "nonparametric",
     "posterior",
+    "predict",
     "prior",
     "priors",
     "quantile_curve",
@@ -77,6 +84,9 @@ _HOMES = {
     **dict.fromkeys(("compare", "confidence", "posterior"), "api.analysis"),
     **dict.fromkeys(("implied_prior", "information", "prior"), "api.research"),
     "coverage": "api.coverage",
+    **dict.fromkeys(("change_test", "predict"), "api.recipes"),
+    "NewObservation": "bridge.future",
+    "Region": "results.region",
     **dict.fromkeys(("Distribution", "Posterior"), "results.distribution"),
     **dict.fromkeys(("from_estimate", "from_interval", "fuse"), "fusion"),
     "quantile_curve": "nonparametric",

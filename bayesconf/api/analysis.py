@@ -14,12 +14,15 @@ from bayesconf.api.resolve import (
 )
 from bayesconf.bayes import posterior as bayes
 from bayesconf.errors import NotApplicableError
+from bayesconf.foci.base import Special
+from bayesconf.foci.pair import Pair
 from bayesconf.likelihood.sample import Sample
 from bayesconf.methods import Method
 from bayesconf.methods import analysis as frequentist
 from bayesconf.priors import Prior
 from bayesconf.results.comparison import Comparison
 from bayesconf.results.distribution import Distribution, Posterior
+from bayesconf.results.region import Regions
 from bayesconf.results.versions import versions
 from bayesconf.study.fingerprint import plain
 
@@ -42,7 +45,8 @@ def confidence(
     focus
         The name of a variable or Deterministic, an element such as ``"beta[1]"`` or
         ``"beta[dose]"``, a scalar PyTensor expression in the model's variables, or a function
-        of the model that returns one.
+        of the model that returns one. It may also be a discrete parameter, a `NewObservation`,
+        or a pair of foci, which gives a `Region`.
     method
         A name, or an object from `bayesconf.methods`.
     model
@@ -117,11 +121,13 @@ def compare(
 
 def analyse(procedure: Prior | Method, sample: Sample) -> Distribution:
     """One procedure's answer, with a record of the model and of how to repeat it."""
-    found = (
-        bayes.analyse(procedure, sample)
-        if isinstance(procedure, Prior)
-        else frequentist.analyse(procedure, sample)
-    )
+    found: Distribution
+    if isinstance(sample.problem.model, Special):
+        found = sample.problem.model.analyse(procedure, sample)
+    elif isinstance(procedure, Prior):
+        found = bayes.analyse(procedure, sample)
+    else:
+        found = frequentist.analyse(procedure, sample)
     found.diagnostics["model"] = sample.problem.model.description
     found.provenance = _provenance([procedure], sample)
     return found
@@ -134,7 +140,8 @@ def analyse_each(procedures: Sequence[Prior | Method], sample: Sample) -> Compar
             outcomes[procedure.name] = analyse(procedure, sample)
         except NotApplicableError as error:
             outcomes[procedure.name] = error
-    return Comparison(sample.problem.model.focus_name, outcomes, _provenance(procedures, sample))
+    kind = Regions if isinstance(sample.problem.model, Pair) else Comparison
+    return kind(sample.problem.model.focus_name, outcomes, _provenance(procedures, sample))
 
 
 def _provenance(procedures: Sequence[Prior | Method], sample: Sample) -> dict[str, Any]:

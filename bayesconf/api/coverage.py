@@ -20,12 +20,11 @@ from bayesconf.api.resolve import (
 )
 from bayesconf.bayes.replicates import Bayes
 from bayesconf.errors import InputError
-from bayesconf.likelihood.fit import escape_path
+from bayesconf.foci.base import Special, fitted_values
 from bayesconf.methods import Method
 from bayesconf.priors import Prior
 from bayesconf.results.checks import as_seed, check_count, check_level
 from bayesconf.results.comparison import Comparison
-from bayesconf.results.status import Status
 from bayesconf.results.study import Study
 from bayesconf.study.checkpoint import Checkpoint
 from bayesconf.study.design import Design
@@ -127,9 +126,14 @@ def coverage(
     plan = Design(
         focus, model, truth, design, generator, true_focus, read_model, options, _estimate
     )
+    settings = plan.settings()
+    if isinstance(first := settings[0].snapshot.open().fitted, Special) and not first.is_scalar:
+        if questions.nulls or questions.loss:
+            raise InputError(f"null= and loss= are for one focus, not for {first.kind}.")
+        questions = Questions()
     jobs = [
         Job(setting, index, procedures, questions, seed, bool(exact), batch_size)
-        for index, setting in enumerate(plan.settings())
+        for index, setting in enumerate(settings)
     ]
     check_size(jobs, count)
     with open_pool(jobs, workers, client) as pool:
@@ -181,15 +185,10 @@ def _check_stopping(exact: Any, target_mcse: Any) -> None:
 
 
 def _estimate(model: Any) -> dict[str, Any]:
+    if isinstance(model, Special):
+        return model.estimate()
     sample = observed_sample(model, 0)
-    fit = sample.profile.fit
-    if fit.status[0] == Status.INFINITE:
-        raise InputError(
-            "The maximum-likelihood estimate is infinite, so it cannot be the truth. Give "
-            "truth={name: value}."
-        )
-    theta = sample.problem.frame.theta(escape_path(fit, (1e4,))[0][0], np)
-    return dict(model.space.as_dict(theta))
+    return fitted_values(sample.problem, sample.profile.fit)
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,21 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from bayesconf import methods as builtin_methods
 from bayesconf import priors as builtin_priors
+from bayesconf.bridge.discrete import DiscreteGraph, discrete_parameter
+from bayesconf.bridge.future import NewObservation, read_future
 from bayesconf.bridge.model import GraphModel, context_model
 from bayesconf.errors import InputError
+from bayesconf.foci.base import Special
+from bayesconf.foci.changepoint import ChangePoint
+from bayesconf.foci.pair import Pair
+from bayesconf.foci.prediction import Prediction
+from bayesconf.likelihood.model import Model
 from bayesconf.likelihood.problem import Problem, list_names
 from bayesconf.likelihood.sample import Sample
 from bayesconf.methods import Method
@@ -60,15 +67,24 @@ def as_procedures(priors: Any, methods: Any) -> tuple[list[Prior], list[Method]]
 
 def read_model(
     model: Any, focus: Any, random: Any, potentials: Any, censoring: Any = None
-) -> GraphModel:
+) -> Model:
     if focus is None:
         raise InputError("The focus is None. Name the parameter of interest.")
-    return GraphModel(context_model(model), focus, random, potentials, censoring)
+    model, options = context_model(model), (random, potentials, censoring)
+    if isinstance(focus, NewObservation):
+        graph = GraphModel(model, None, *options)
+        return cast(Model, Prediction(graph, read_future(model, graph, focus)))
+    if isinstance(focus, list | tuple) and len(focus) == 2:
+        return cast(Model, Pair(*(GraphModel(model, each, *options) for each in focus)))
+    if (rv := discrete_parameter(model, focus)) is not None:
+        return cast(Model, ChangePoint(DiscreteGraph(model, rv, focus, *options)))
+    return GraphModel(model, focus, *options)
 
 
-def observed_sample(model: GraphModel, random_seed: Any, progressbar: bool = False) -> Sample:
+def observed_sample(model: Model, random_seed: Any, progressbar: bool = False) -> Sample:
     seeds = np.array([as_seed(random_seed)])
     data = tuple(values[None] for values in model.data)
-    sample = Sample(Problem.from_data(model), data, seeds, is_study=False)
+    problem = model.problem() if isinstance(model, Special) else Problem.from_data(model)
+    sample = Sample(problem, data, seeds, is_study=False)
     sample.shows_progress = progressbar
     return sample

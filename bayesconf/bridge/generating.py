@@ -45,13 +45,9 @@ def motion(observations: Observations) -> Function:
 def _of_term(observations: Observations, term: Term) -> Function:
     rv, who = term.rv, observations.who
     name, p = distributions.family(rv), distributions.arguments(rv)
-    if term.data.dtype.kind != "f" or has_atoms(rv):
+    if term.data.dtype.kind != "f" or has_atoms(rv) or term.censoring:
         fault = "is discrete" if term.data.dtype.kind != "f" else "has point masses"
         raise NotApplicableError(f"{who} needs continuous data, but {term.name!r} {fault}.")
-    if parent := observations.parent(term):
-        raise NotApplicableError(
-            f"{who} needs independent observations, but {term.name!r} depends on {parent!r}."
-        )
     if name == "MvNormal" or (name == "MvStudentT" and not observations.moves(p[0])):
         parts = [p[-2], pt.linalg.cholesky(p[-1]), term.value]
         return Partial(_by_factor, observations.function(parts))

@@ -4,15 +4,28 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Variable
 
 from bayesconf._types import Array, Function
-from bayesconf.bridge import distributions
 from bayesconf.bridge.graphs import evaluate, sources
-from bayesconf.bridge.terms import Term
+from bayesconf.bridge.terms import Term, log_density
 from bayesconf.bridge.translate import translate
 from bayesconf.errors import NotApplicableError
 from bayesconf.likelihood.model import Model
+
+
+def shared_law(rv: Variable, example: Array, given: dict[Variable, Any]) -> Variable | None:
+    """A scalar variable as one draw, if its elements have the same parameters by construction."""
+    ones = (1,) * rv.ndim
+    y = pt.tensor(dtype=rv.dtype, shape=ones)
+    try:
+        single = change_dist_size(rv, ones)
+        found = evaluate([log_density(single, y)], given | {y: example.flat[0].reshape(ones)})[0]
+    except (ValueError, AssertionError, NotImplementedError):
+        return None
+    return single if np.size(found) == 1 else None
 
 
 class Observations:
@@ -40,23 +53,17 @@ class Observations:
         self.terms: list[Term] = list(graph.terms)
         self.theta: list[Variable] = list(graph.theta)
         self.values = list(graph._values)
-        self.shapes = [self.shape_of(term.logp) for term in self.terms]
-        for term, shape in zip(self.terms, self.shapes, strict=True):
-            if shape != term.data.shape[: term.data.ndim - term.rv.owner.op.ndim_supp]:
-                raise NotApplicableError(
-                    f"{who} needs each observation's own density, but the logp of {term.name!r} "
-                    "does not give one number for each. Leave the sum out of it."
-                )
+        start = [*model.space.constrain(model.initial), *model.data]
+        self.start = dict(zip([*self.theta, *self.values], start, strict=True))
+        self.shapes = [term.elements for term in self.terms]
         # A wide table is more likely a few groups side by side than a few long observations.
         self.units = [
             shape[:1] if shape and shape[0] > max(model.space.size, np.prod(shape[1:])) else shape
             for shape in self.shapes
         ]
 
-    def shape_of(self, output: Variable, given: dict[Variable, Array] | None = None) -> Any:
-        values = [*self.model.space.constrain(self.model.initial), *self.model.data]
-        known = dict(zip([*self.theta, *self.values], values, strict=True))
-        return np.shape(evaluate([output], known | (given or {}))[0])
+    def shape_of(self, output: Variable) -> Any:
+        return np.shape(evaluate([output], self.start)[0])
 
     def function(self, outputs: Variable | Sequence[Variable], *more: Variable) -> Function:
         """``function(theta, data, *more)``."""
@@ -70,8 +77,3 @@ class Observations:
     def moves(self, *outputs: Variable) -> bool:
         """Whether any of these depends on the parameters."""
         return bool(sources(outputs, self.theta))
-
-    def parent(self, term: Term) -> str | None:
-        """Another observed variable on which this one depends."""
-        found = sources(distributions.slots(term.rv), self.values)
-        return found[0].name if found else None

@@ -12,7 +12,7 @@ from pytensor.graph.basic import Variable
 
 from bayesconf._types import Function, Tensor
 from bayesconf.bridge import distributions
-from bayesconf.bridge.observations import Observations
+from bayesconf.bridge.observations import Observations, shared_law
 from bayesconf.bridge.quadrature import Rule, flatten_guide, guide_for
 from bayesconf.bridge.terms import Term, log_density
 from bayesconf.errors import NotApplicableError
@@ -34,14 +34,12 @@ def log_power_integral(observations: Observations, term: Term) -> tuple[Function
             f"which is not available because {whose}. Use method='sandwich'."
         )
     # Identically distributed observations share their nodes.
-    ones = (1,) * term.data.ndim
-    single = pt.tensor(dtype=term.rv.dtype, shape=ones)
-    given = {single: term.data.ravel()[:1].reshape(ones)}
-    shape = observations.shape_of(log_density(term.rv, single), given)
+    single = shared_law(term.rv, term.data, observations.start)
+    rv, shape = (term.rv, term.data.shape) if single is None else (single, (1,) * single.ndim)
     y = pt.tensor(dtype=term.rv.dtype, shape=shape)
     rule, numbers = flatten_guide(guide)
     spread = [pt.cast(pt.as_tensor(x), "float64") + np.zeros(shape) for x in numbers]
-    parts = observations.function(spread), observations.function(log_density(term.rv, y), y)
+    parts = observations.function(spread), observations.function(log_density(rv, y), y)
     return Partial(_by_quadrature, rule, *parts), rule.size * int(np.prod(shape))
 
 

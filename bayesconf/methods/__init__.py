@@ -10,6 +10,7 @@ from bayesconf.methods.conditional import Conditional
 from bayesconf.methods.fiducial import Fiducial
 from bayesconf.methods.median import Median
 from bayesconf.methods.pivot import Pivot
+from bayesconf.methods.plugin import PlugIn
 from bayesconf.methods.profile import Profile
 from bayesconf.methods.rstar import RStar
 from bayesconf.methods.sandwich import Sandwich
@@ -27,6 +28,7 @@ __all__ = [
     "Median",
     "Method",
     "Pivot",
+    "PlugIn",
     "Profile",
     "RStar",
     "Sample",
@@ -47,5 +49,6 @@ _DEFAULTS = (
     Bootstrap(),
     Sandwich(),
     Fiducial(),
+    PlugIn(),
 )
 BY_NAME: dict[str, Method] = {method.name: method for method in _DEFAULTS}

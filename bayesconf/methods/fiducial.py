@@ -123,7 +123,7 @@ def _fit_replicates(bayes: Bayes, sample: Sample) -> Fitted:
         is_done[rows[good]] = True
 
     status = bayes.draw(target, keep)
-    for row in np.flatnonzero(~is_done):
+    for row in np.flatnonzero(~is_done).tolist():
 
         def keep_alone(rows: Array, t: Array, weights: Array, z: Array, row: int = row) -> None:
             marginals.add(rows + row, t, weights)

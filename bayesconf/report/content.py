@@ -13,10 +13,12 @@ from matplotlib.axes import Axes
 
 from bayesconf.report import findings, tables
 from bayesconf.report.forest import MOST_LABELS
+from bayesconf.report.regions import region_table
 from bayesconf.report.tables import Table
 from bayesconf.report.view import suits_log
 from bayesconf.results.comparison import Comparison
 from bayesconf.results.distribution import Distribution, Posterior
+from bayesconf.results.region import Regions
 from bayesconf.results.study import Study
 from bayesconf.results.versions import versions
 
@@ -73,6 +75,9 @@ def section(
     if title is not None:
         yield Heading(title, 2)
     depth = 2 if title is None else 3
+    if isinstance(comparison, Regions):
+        yield from _regions(comparison, studies, level, depth)
+        return
     said = []
     if comparison is not None:
         text = " ".join(findings.of_comparison(comparison, level))
@@ -95,6 +100,23 @@ def section(
         yield _provenance("Analysis.", {"versions": versions()} | comparison.provenance)
     for study in studies:
         yield _provenance("Study.", study.provenance)
+
+
+def _regions(found: Regions, studies: Sequence[Study], level: float, depth: int) -> Iterator[Block]:
+    verdicts = [findings.of_study(study, level) for study in studies]
+    said = [Paragraph(" ".join(rest), lead) for lead, *rest in verdicts]
+    yield Finding([Paragraph(found.finding(level)), *said])
+    if found:
+        draw = partial(found.plot, levels=(0.5, level))
+        yield Figures([Plot("Joint regions. Posteriors are dashed.", draw, 4.2)])
+    yield region_table(found, level)
+    for study in studies:
+        yield Heading("Coverage", depth)
+        yield from _coverage(study, level)
+    yield from _derivations(found, depth)
+    yield Heading("Provenance", depth)
+    yield _provenance("Analysis.", found.provenance)
+    yield from (_provenance("Study.", study.provenance) for study in studies)
 
 
 def _default_null(found: Sequence[Distribution]) -> float | None:

@@ -19,12 +19,13 @@ from bayesconf.results.comparison import Comparison
 from bayesconf.results.distribution import Distribution
 from bayesconf.results.files import write_atomically
 from bayesconf.results.records import Reader, Writer
+from bayesconf.results.region import Region
 from bayesconf.results.study import Study
 from bayesconf.results.versions import versions
 
 FORMAT = 1
 
-Result = Distribution | Comparison | Study
+Result = Distribution | Comparison | Region | Study
 
 
 def _as_path(path: Any) -> Path:

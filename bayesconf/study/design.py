@@ -14,6 +14,8 @@ import pandas as pd
 
 from bayesconf.bridge.model import context_model
 from bayesconf.errors import InputError
+from bayesconf.foci.base import Special
+from bayesconf.foci.prediction import Prediction
 from bayesconf.likelihood.model import Model
 from bayesconf.likelihood.problem import list_names
 from bayesconf.results.study import RESERVED
@@ -40,6 +42,14 @@ class Setting:
 
     def source(self) -> sources.Source:
         models = self.snapshot.open()
+        is_fixed = not (models.generator or self.function or sources.is_drawn(self.truth))
+        if isinstance(models.fitted, Special) and not (is_fixed or models.fitted.takes_any_source):
+            raise InputError(
+                f"A study of {models.fitted.kind} needs fixed true values of the model's own "
+                "parameters. Leave out generator=, and give truth={name: value}."
+            )
+        if isinstance(models.fitted, Prediction):
+            return sources.FutureTruth(models.fitted, self.truth, self.what)
         if models.generator is not None:
             return sources.GeneratingModel(models, self.truth, self.true_focus, self.what)
         if self.function is not None:

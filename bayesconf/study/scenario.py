@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesconf._types import Array, Data
 from bayesconf.errors import InputError, NotApplicableError
+from bayesconf.foci.base import Special
 from bayesconf.likelihood.model import Model
 from bayesconf.likelihood.problem import Problem
 from bayesconf.likelihood.sample import Fitted, Procedure, Sample
@@ -85,9 +86,13 @@ class Scenario:
         if job.is_exact:
             self._replicates.outcomes  # noqa: B018 - raises before anything is fitted
         pilot = self._replicates.pilot
-        truth = self._source.theta or _pseudo_truth(self._model, pilot.data)
-        self._problem = Problem.from_truth(self._model, truth, pilot.data)
-        _look_for_modes(self._problem, pilot.data, pilot.psi)
+        if isinstance(self._model, Special):
+            truth = self._source.theta or ()
+            self._problem = self._model.problem(pilot.data, truth)
+        else:
+            truth = self._source.theta or _pseudo_truth(self._model, pilot.data)
+            self._problem = Problem.from_truth(self._model, truth, pilot.data)
+            _look_for_modes(self._problem, pilot.data, pilot.psi)
         sample = Sample(self._problem, pilot.data, pilot.seeds, is_study=True)
         self._rows = [self._settle(p, sample, pilot.psi, truth) for p in job.procedures]
 
@@ -95,6 +100,8 @@ class Scenario:
         self, procedure: Procedure, pilot: Sample, psi: Array, truth: tuple[Array, ...]
     ) -> Row:
         try:
+            if isinstance(self._model, Special):
+                procedure = self._model.adapt(procedure)
             settled = procedure.for_study(pilot, truth)
             trial, fitted = _first_fit(settled, pilot)
             scores = score_at(fitted, trial, psi[: len(trial)])

@@ -84,6 +84,20 @@ class FixedTruth(Source):
         return _loglik(self._model, self.theta, data)
 
 
+class FutureTruth(Source):
+    """The fitted model at one value of its parameters, with a new observation as the focus."""
+
+    note = "Each replicate has its own new observation."
+    theta: tuple[Array, ...]
+
+    def __init__(self, model: Any, truth: Any, what: str) -> None:
+        self._model, self.theta = model, model.space.read(truth, what, model.spare_names)
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Data, Array]:
+        data = self._model.simulate(self.theta, count, rng)
+        return data, self._model.outcomes(self.theta, data, rng)
+
+
 class DrawnTruth(Source):
     """The fitted model, with parameters drawn afresh for each replicate."""
 
