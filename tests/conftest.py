@@ -16,6 +16,7 @@ ONE_VERSION = {
     "test_nonparametric.py",
     "test_properties.py",
     "test_reference.py",
+    "test_regions.py",
     "test_report.py",
     "test_simulated.py",
     "test_steps.py",

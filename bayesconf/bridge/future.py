@@ -178,9 +178,8 @@ def _find(graph: GraphModel, name: Any) -> tuple[Term, tuple[int, ...] | None]:
         except ValueError:
             raise InputError(f"Choose an element of {name!r} by position; got [{text}].") from None
     if not isinstance(name, str) or name not in terms:
-        raise InputError(
-            f"Name the variable to predict, one of {list_names([t.name for t in graph.terms])}; got {name!r}."
-        )
+        known = list_names([term.name for term in graph.terms])
+        raise InputError(f"Name the observed variable to predict, one of {known}; got {name!r}.")
     return terms[name], index
 
 
