@@ -30,7 +30,7 @@ def _finite(value: float | None) -> float | None:
 
 
 Names = list[str] | None
-File = Annotated[Path, Argument(help="A Python file that builds a PyMC model.")]
+File = Annotated[Path, Argument(help="A Python file that builds a PyMC or Bambi model.")]
 ModelName = Annotated[
     str | None, Option("--model", help="The file's model, or a function that returns it.")
 ]
@@ -38,6 +38,9 @@ Priors = Annotated[Names, Option("--prior", help="A prior, or 'none'. Repeatable
 Methods = Annotated[Names, Option("--method", help="A CD method, or 'none'. Repeatable.")]
 Random = Annotated[Names, Option(help="A random effect, or 'none'. Repeatable.")]
 Potentials = Annotated[Names, Option("--potential", help="NAME=likelihood or NAME=prior.")]
+Censoring = Annotated[
+    str | None, Option(help="independent, 'type II', fixed, or the file's name for the times.")
+]
 Outputs = Annotated[
     list[Path] | None,
     Option("--output", "-o", help="A report (.html, .md, .tex) or saved result (.nc). Repeatable."),
@@ -99,12 +102,13 @@ def compare(
     model: ModelName = None,
     random: Random = None,
     potential: Potentials = None,
+    censoring: Censoring = None,
     seed: Seed = None,
     quiet: Quiet = False,
 ) -> None:
     """Set posteriors and confidence distributions side by side."""
     _check(output, level, results=len(focus) * (2 if replicates else 1))
-    options = _read(file, model, prior, method, random, potential)
+    options = _read(file, model, prior, method, random, potential, censoring)
     options |= {"random_seed": seed, "progressbar": not quiet}
     comparisons = [_compare(name, level, options) for name in focus]
     studies = [
@@ -132,6 +136,7 @@ def coverage(
     model: ModelName = None,
     random: Random = None,
     potential: Potentials = None,
+    censoring: Censoring = None,
     seed: Seed = None,
     quiet: Quiet = False,
 ) -> None:
@@ -148,7 +153,7 @@ def coverage(
         checkpoint=checkpoint,
         random_seed=seed,
         progressbar=not quiet,
-        **_read(file, model, prior, method, random, potential),
+        **_read(file, model, prior, method, random, potential, censoring),
     )
     _write(output, [], [study], ci_prob=level)
 
@@ -221,7 +226,13 @@ def _write(
 
 
 def _read(
-    file: Path, model: str | None, priors: Names, methods: Names, random: Names, potentials: Names
+    file: Path,
+    model: str | None,
+    priors: Names,
+    methods: Names,
+    random: Names,
+    potentials: Names,
+    censoring: str | None,
 ) -> dict[str, Any]:
     """The arguments that the model calls share; those not given keep the calls' defaults."""
     if not file.is_file():
@@ -233,6 +244,8 @@ def _read(
     for key, names in (("priors", priors), ("methods", methods)):
         if names:
             options[key] = script.procedures([n.strip() for each in names for n in each.split(",")])
+    if censoring:
+        options["censoring"] = script.censoring(censoring)
     if random:
         options["random"] = [name for name in random if name != "none"]
     return options | ({"potentials": _pairs(potentials, "--potential")} if potentials else {})

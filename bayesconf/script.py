@@ -8,9 +8,14 @@ from typing import Any
 
 import pymc as pm
 
+from bayesconf.bridge.bambi import is_bambi
 from bayesconf.errors import InputError
 from bayesconf.methods import Method
 from bayesconf.priors import Prior
+
+
+def _is_model(thing: Any) -> bool:
+    return isinstance(thing, pm.Model) or is_bambi(thing)
 
 
 class Script:
@@ -32,7 +37,7 @@ class Script:
 
     def model(self, name: str | None) -> Any:
         """The model, or the result of the function, of that name; by default, the only model."""
-        models = {id(x): key for key, x in self.names.items() if isinstance(x, pm.Model)}
+        models = {id(x): key for key, x in self.names.items() if _is_model(x)}
         if name is None and "model" not in self.names and len(models) != 1:
             found = f"several models ({', '.join(models.values())})" if models else "no model"
             raise InputError(
@@ -41,11 +46,15 @@ class Script:
             )
         name = name or ("model" if "model" in self.names else next(iter(models.values())))
         model = self.names.get(name)
-        if callable(model) and not isinstance(model, pm.Model):
+        if callable(model) and not _is_model(model):
             model = self._guarded(model)
-        if not isinstance(model, pm.Model):
+        if not _is_model(model):
             raise InputError(f"{self.path} has no PyMC model named {name!r}.")
         return model
+
+    def censoring(self, name: str) -> Any:
+        """The file's own value of that name, such as the censoring times, or else the name."""
+        return self.names.get(name, name)
 
     def procedures(self, names: list[str]) -> list[Any]:
         """The file's own method or prior for each name that has one; ``none`` stands for none."""

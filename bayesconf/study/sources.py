@@ -76,6 +76,11 @@ class FixedTruth(Source):
     def __init__(self, model: Model, truth: Any, what: str) -> None:
         self._model, self.theta = model, model.space.read(truth, what, model.spare_names)
         self.psi = float(focus_at(model, [x[None] for x in self.theta])[0])
+        if unused := [name for name in truth if name in model.spare_names]:
+            self.note = (
+                f"The truth for {list_names(unused)} is not used: it is a random effect, drawn "
+                "afresh for each replicate, or does not enter the likelihood."
+            )
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Data, Array]:
         return self._model.simulate(self.theta, count, rng), np.full(count, self.psi)
