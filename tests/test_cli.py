@@ -102,3 +102,21 @@ def test_errors_are_one_line(run, line, words):
     assert message.startswith("Error: ")
     assert words in message
     assert "\n" not in message
+
+
+CENSORED = """
+import numpy as np
+import pymc as pm
+
+y, times = np.array([1.2, 0.7, 2.5, 4, 4]), np.full(5, 4.0)
+with pm.Model() as model:
+    law = pm.Exponential.dist(pm.HalfFlat("rate"))
+    pm.Censored("y", law, None, np.where(y < 4, np.inf, y), observed=y)
+"""
+
+
+def test_censoring_times_come_from_the_file(run, tmp_path):
+    (tmp_path / "censored.py").write_text(CENSORED)
+    shared = "censored.py -f rate --prior none --method profile -q --censoring times"
+    assert run(f"coverage {shared} --replicates 20 --no-widths -o study.nc")[0] == 0
+    assert bc.load("study.nc").provenance["settings"]["censoring"] == [4.0] * 5

@@ -241,3 +241,8 @@ def test_a_long_study_is_condensed(tmp_path):
     first, second = (stats.poisson(3).pmf(y[abs(y - 3) < 1.96 * se]).sum() for se in (1, 2))
     assert f"| 3 | {first:.4f} | {second:.4f} |" in text
     assert text.count("| se 1 |") == 2
+
+
+def test_the_tallest_stem_is_in_view():
+    found = bc.quantile_curve(np.arange(200.0), 0.1)
+    assert found.plot(kind="pdf", xlim=(0, 199)).get_ylim()[1] > max(found.atoms.values())

@@ -226,3 +226,12 @@ def test_equal_data_sets_are_fitted_once_whatever_the_batches():
     assert_same(study, run_binomial(methods=(Total(), Noisy()), replicates=3000, batch_size=2))
     counts = np.array([study.observed(i)["y"] for i in range(60)])
     np.testing.assert_array_equal(study.data["score"][0, 0, :60] < 0, counts > 4)
+
+
+def test_an_unused_entry_of_the_truth_is_pointed_out():
+    with pm.Model():
+        pm.Normal("spare")
+        pm.Normal("y", pm.Flat("mu"), 1, observed=[0.0])
+        options = {"priors": (), "methods": ["wald"], "replicates": 5, "progressbar": False}
+        study = bc.coverage("mu", truth={"mu": 0, "spare": 1}, **options)
+    assert "'spare' is not used" in study.summary()["note"][0]

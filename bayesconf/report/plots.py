@@ -132,7 +132,10 @@ def plot_curves(
         _named(drawn, line.get("label", name) + _share(found, region))
         if kind == "pdf":
             drawn.set_gid(_DENSITY)
-            peaks.append(drawn.get_ydata())
+            heights = np.asarray(drawn.get_ydata())
+            # Stems have no pole, so the tallest is never cut off.
+            is_stems = isinstance(found, StepDistribution)
+            peaks.append([heights.max(initial=0)] if is_stems else heights)
         _atoms(ax, kind, found, drawn.get_color(), (low, high))
         if counternull and null is not None and found.has_cdf:
             other = found.ppf(found.sf(null))

@@ -201,6 +201,7 @@ def plot_uniformity(
     ax, entries = axes(ax), list[tuple[Any, str]]()
     for name, cell in cells.items():
         entries.append((ax.plot(points, cell.ecdf(points) - points, color=palette[name])[0], name))
+    reveal([line for line, _ in entries[:20]])
     counts = [count for cell in cells.values() if (count := int(cell.answered.sum()))]
     if counts and not study.is_exact:
         low, high = uniform_band(min(counts), points, level)

@@ -85,7 +85,8 @@ def comparison_table(comparison: Comparison, level: float = 0.95) -> Table:
     unit = widths[widths > 0].min(initial=np.inf)
     for column in ("median", "lower", "upper"):
         cells[column] = numbers(summary[column], unit)
-    cells["mcse"] = shares(summary["mcse"].where(summary["mcse"] > 0))
+    if (summary["mcse"] > 0).any():
+        cells["mcse"] = shares(summary["mcse"].where(summary["mcse"] > 0))
     title = f"{comparison.focus}: medians and {percent(level)} intervals"
     return Table(title, cells, _notes(summary, summary["procedure"]))
 
