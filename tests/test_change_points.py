@@ -62,7 +62,7 @@ def test_the_curve_matches_an_exhaustive_simulation(tmp_path):
 def test_posteriors_match_closed_forms():
     both = bc.compare(
         "year",
-        priors=["declared", "flat", "jeffreys"],
+        priors=["flat", "declared", "jeffreys"],
         methods=["profile"],
         model=rates(),
         random_seed=1,

@@ -15,7 +15,8 @@ from bayesconf.foci import deviances
 from bayesconf.foci.base import Special, fitted_values, prepared
 from bayesconf.foci.evidence import Masses
 from bayesconf.foci.held import Slot, whole
-from bayesconf.foci.scanning import Scanner, heights
+from bayesconf.foci.scanning import heights
+from bayesconf.foci.screening import Screener
 from bayesconf.likelihood import kernels
 from bayesconf.likelihood.sample import Procedure, Sample
 from bayesconf.methods import Auto, Method, Simulated
@@ -46,8 +47,8 @@ class ChangePoint(Special):
         given[graph.position] = np.asarray(value, dtype=int)
         return graph.simulate(given, count, rng)
 
-    def prepare(self, data: Data, truth: Sequence[Array] | None) -> Scanner:
-        return Scanner(self.graph, kernels.take(data, slice(1)))
+    def prepare(self, data: Data, truth: Sequence[Array] | None) -> Screener:
+        return Screener(self.graph, kernels.take(data, slice(1)))
 
     def _settings(self, method: Procedure) -> Simulated:
         if not isinstance(method, Auto | Simulated):
@@ -109,7 +110,9 @@ def change_test(sample: Sample, draws: int | None) -> ChangeTest:
     count = deviances.affordable(scanner, 3, draws)
     is_shown = sample.shows_progress and count * scanner.microseconds > 5e6
     with progress("Simulating", count, is_shown) as bar:
-        found = deviances.simulated_deviances(scanner, null.z, value, sample.seeds, count, bar)
+        found = deviances.simulated_deviances(
+            scanner, null.z, value, sample.seeds, count, statistic, bar
+        )
     pvalue, failed = float(deviances.exceedance(found, statistic)[0]), int(np.isnan(found).sum())
     if np.isnan(pvalue):
         raise ConvergenceError(

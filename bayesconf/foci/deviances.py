@@ -14,7 +14,8 @@ from scipy.special import ndtr, ndtri
 from bayesconf._types import Array, Data
 from bayesconf.errors import ConvergenceError, NotApplicableError
 from bayesconf.foci.base import prepared
-from bayesconf.foci.scanning import Scanner, heights
+from bayesconf.foci.scanning import heights
+from bayesconf.foci.screening import Screener
 from bayesconf.likelihood import kernels
 from bayesconf.likelihood.newton import Optimum
 from bayesconf.likelihood.sample import Fitted, Procedure, Sample
@@ -33,15 +34,19 @@ _MARGIN = 4.0
 
 
 def simulated_deviances(
-    scanner: Scanner,
+    scanner: Screener,
     z: Array,
     values: Array,
     seeds: Array,
     count: int,
+    enough: Array | None = None,
     advance: Callable[[float], Any] = float,
 ) -> Array:
-    """For each row of z and value, the deviance there of ``count`` data sets drawn there."""
-    most = int(np.clip(2**20 // (scanner.graph.size + scanner.count), 1, 2048))
+    """For each row of z and value, the deviance there of ``count`` data sets drawn there.
+
+    With ``enough``, they only show which side of it they lie on.
+    """
+    most = int(np.clip(2**22 // (scanner.graph.size + scanner.count * z.shape[1] ** 2), 1, 4096))
     found, waiting, pending = [], 0, list[tuple[Array, Data]]()
     for row, seed in enumerate(seeds):
         rng = np.random.default_rng([int(seed), count])
@@ -55,17 +60,11 @@ def simulated_deviances(
                 continue
             owners = np.concatenate([rows for rows, _ in pending])
             data = tuple(map(np.concatenate, zip(*(data for _, data in pending), strict=True)))
-            found.append(deviances_at(scanner, data, values[owners], z[owners]))
+            goal = None if enough is None else enough[owners] - TIE
+            found.append(scanner.deviances(data, values[owners], z[owners], goal))
             advance(waiting)
             waiting, pending = 0, []
     return np.concatenate(found).reshape(len(seeds), count)
-
-
-def deviances_at(scanner: Scanner, data: Data, values: Array, z: Array) -> Array:
-    """The deviance of each data set at its own value, searched from z."""
-    own = scanner.fit_values(data, np.arange(len(z)), values, z)
-    with np.errstate(invalid="ignore"):
-        return np.asarray(2 * np.maximum(scanner.top(data, z) - heights(own), 0))
 
 
 def exceedance(simulated: Array, observed: Array) -> Array:
@@ -75,7 +74,7 @@ def exceedance(simulated: Array, observed: Array) -> Array:
     return np.where(known >= (1 - MOST_FAILURES) * simulated.shape[1], share, np.nan)
 
 
-def affordable(scanner: Scanner, runs: int, draws: int | None) -> int:
+def affordable(scanner: Screener, runs: int, draws: int | None) -> int:
     """The draws for each of several runs."""
     each = runs * scanner.microseconds / 1e6
     draws = draws or int(np.clip(_AIM / each, _FEWEST, _MOST))
@@ -87,7 +86,7 @@ def affordable(scanner: Scanner, runs: int, draws: int | None) -> int:
     return draws
 
 
-def _ceiling(scanner: Scanner, fits: Optimum, seed: int) -> float:
+def _ceiling(scanner: Screener, fits: Optimum, seed: int) -> float:
     """The largest of a thousand deviances, simulated all along the range."""
     usable = np.flatnonzero(is_answer(fits.status))
     ranked = usable[np.argsort(fits.value[usable])]
@@ -113,7 +112,9 @@ def confidence_curve(name: str, draws: int | None, sample: Sample) -> StepDistri
     def refine(k: Array, count: int) -> int:
         is_long = sample.shows_progress and len(k) * count * scanner.microseconds > 5e6
         with progress("Simulating", len(k) * count, is_long) as bar:
-            found = simulated_deviances(scanner, fits.z[k], scanner.values[k], seed ^ k, count, bar)
+            found = simulated_deviances(
+                scanner, fits.z[k], scanner.values[k], seed ^ k, count, deviances[k], bar
+            )
         pvalues[k], counts[k] = exceedance(found, deviances[k]), count
         return int(np.isnan(found).sum())
 
@@ -171,27 +172,27 @@ class Curves(Procedure):
         fits = scanner.every(scanner.example)
         return replace(self, ceiling=_ceiling(scanner, fits, int(pilot.seeds[0])))
 
-    def _nested(self, scanner: Scanner, z: Array, k: Array, seeds: Array, observed: Array) -> Array:
+    def _nested(
+        self, scanner: Screener, z: Array, k: Array, seeds: Array, observed: Array
+    ) -> Array:
         """Besag and Clifford's sequential p-values, in two stages."""
         first, values = min(self.inner, 40), scanner.values[k]
-        simulated = simulated_deviances(scanner, z, values, seeds, first)
+        simulated = simulated_deviances(scanner, z, values, seeds, first, observed)
         reached = np.cumsum(simulated >= observed[:, None] - TIE, axis=1) >= 12
         pvalues = np.where(
             reached[:, -1], 12 / (reached.argmax(axis=1) + 1), exceedance(simulated, observed)
         )
         if len(rest := np.flatnonzero(~reached[:, -1])) and self.inner > first:
             more = simulated_deviances(
-                scanner, z[rest], values[rest], seeds[rest] ^ 1, self.inner - first
+                scanner, z[rest], values[rest], seeds[rest] ^ 1, self.inner - first, observed[rest]
             )
             pvalues[rest] = exceedance(np.hstack([simulated[rest], more]), observed[rest])
         return pvalues
 
     def fit(self, sample: Sample) -> Fitted:
         scanner = prepared(sample)
-        labels, fits = (
-            scanner.graph.labels,
-            sample.shared("every", lambda: scanner.every(sample.data)),
-        )
+        labels = scanner.graph.labels
+        fits = sample.shared("every", lambda: scanner.every(sample.data))
         profile = heights(fits).reshape(len(sample), -1)
         deviances = 2 * (profile.max(axis=1, keepdims=True) - profile)
         z, answered = fits.z.reshape(*profile.shape, -1), ~np.isnan(deviances).any(axis=1)
@@ -230,7 +231,7 @@ def places(labels: Array, psi: Array) -> tuple[Array, Array]:
     return k, np.isclose(labels[k], psi, rtol=1e-12, atol=1e-12)
 
 
-def absent_value(scanner: Scanner) -> int:
+def absent_value(scanner: Screener) -> int:
     """A value so late that the change never comes."""
     beyond = scanner.values[-1] + np.append(0, 2 ** np.arange(31))
     frame, rng = scanner.problem.frame, np.random.default_rng(0)

@@ -22,6 +22,7 @@ from bayesconf.foci.deviances import places
 from bayesconf.foci.scanning import Scanner, heights
 from bayesconf.likelihood.fit import escape_path
 from bayesconf.likelihood.newton import Optimum
+from bayesconf.likelihood.problem import Problem
 from bayesconf.likelihood.sample import Fitted, Procedure, Sample
 from bayesconf.likelihood.variant import variant
 from bayesconf.priors import Declared, Density, Flat, Prior
@@ -42,12 +43,12 @@ def _density(prior: Prior, scanner: Scanner) -> Density:
     """The prior of the continuous parameters. A declared one joins the likelihood, with k's."""
     problem, graph, held = scanner.problem, scanner.graph, scanner.held
     if isinstance(prior, Declared):
-        problem = copy.copy(problem)
         loglik, softened = (
             held.of_data(Partial(_plus_prior, function, graph.declared_prior))
             for function in (graph.loglik, graph.softened)
         )
-        problem.model = variant(problem.model, loglik=loglik, softened=softened)
+        model = variant(problem.model, loglik=loglik, softened=softened)
+        problem = Problem(model, problem.geometry)
         told = {"derivation": "as declared in the model"}
         flat = replace(Flat().density(problem), details=told)
         return replace(flat, is_proper=graph.has_proper_prior)

@@ -1,32 +1,20 @@
-"""The profile likelihood over the values of a discrete parameter, for many data sets at once."""
+"""Fits with a discrete parameter held at each of its values."""
 
-from functools import cached_property
-from typing import Any, cast
+from typing import cast
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 
-from bayesconf._types import Array, Data, Function, Tensor
+from bayesconf._types import Array, Data
 from bayesconf.bridge.discrete import DiscreteGraph
-from bayesconf.bridge.observations import Observations
 from bayesconf.errors import ConvergenceError, InputError, NotApplicableError
-from bayesconf.foci.held import Held, Slot
+from bayesconf.foci.held import Held
 from bayesconf.likelihood import kernels
-from bayesconf.likelihood.batching import map_rows
-from bayesconf.likelihood.frame import Frame
 from bayesconf.likelihood.geometry import survey
 from bayesconf.likelihood.model import Model
 from bayesconf.likelihood.newton import Optimum
 from bayesconf.likelihood.problem import Problem
 from bayesconf.likelihood.profile import Profile
 from bayesconf.results.status import Status, is_answer
-
-#: After the knots, this many rounds each fit the two most promising values.
-_ROUNDS = 2
-#: The mean shortfall in the maximised log-likelihood that screening may have.
-_SHORTFALL = 0.01
 
 
 class Scanner:
@@ -42,8 +30,6 @@ class Scanner:
         self.graph, self.example, self.values = graph, example, graph.candidates
         self.count, self.name = len(self.values), graph.space.names[graph.position]
         self.held, self.problem = self._survey()
-        steps = np.append(2 ** np.arange(int(np.log2(self.count))) - 1, self.count // 2)
-        self._knots = np.unique(np.append(steps, self.count - 1 - steps))
 
     def _survey(self) -> tuple[Held, Problem]:
         """Survey at the middle value, unless the data rule it out or it leaves a parameter idle."""
@@ -124,80 +110,6 @@ class Scanner:
         theta = self.held.slot.filled(self.problem.frame.theta(z, np), np.array(value))
         return self.graph.simulate(theta, count, rng)
 
-    def top(self, data: Data, start: Array) -> Array:
-        """Each data set's highest log-likelihood over all the values; NaN if a fit failed."""
-        return self._screened(data, start) if self._screens else self._exhaustive(data)
-
-    def _exhaustive(self, data: Data) -> Array:
-        return np.asarray(heights(self.every(data)).reshape(-1, self.count).max(axis=1))
-
-    def _screened(self, data: Data, start: Array) -> Array:
-        """Fit a few values. Their estimates bound the profile elsewhere, and show where to look."""
-        each, (scan, cost) = np.arange(len(start)), self._scan
-        bounds, top = np.full((len(each), self.count), -np.inf), np.full(len(each), -np.inf)
-        chosen = np.tile(self._knots, (len(each), 1))
-        is_fitted = np.zeros(bounds.shape, dtype=bool)
-        for stage in range(_ROUNDS + 1):
-            rows = np.repeat(each, chosen.shape[1])
-            found = self.fit(data, rows, chosen.ravel(), start[rows])
-            top = np.maximum(top, heights(found).reshape(chosen.shape).max(axis=1))
-            if stage == _ROUNDS:
-                break
-            z = np.nan_to_num(found.z).reshape(*chosen.shape, -1)
-            shared, work = (scan, self.problem.frame), cost * chosen.shape[1]
-            bounds = np.fmax(bounds, map_rows(_bounds, shared, (z, data), work))
-            is_fitted[each[:, None], chosen] = True
-            chosen = np.argpartition(np.where(is_fitted, np.inf, -bounds), 2)[:, :2]
-        return top
-
-    @cached_property
-    def _screens(self) -> bool:
-        """Whether screening saves work, and finds the maxima of trial data sets."""
-        if self.count < 1.5 * (len(self._knots) + 2 * _ROUNDS):
-            return False
-        fits, rng = self.every(self.example), np.random.default_rng(0)
-        usable = np.flatnonzero(is_answer(fits.status))
-        count = int(np.clip(2**21 // (self.count * self.graph.size), 2, 32))
-        # The worst fit makes data with hardly any change, whose maxima are hardest to find.
-        for k in usable[np.argsort(fits.value[usable])[[0, -1]]] if len(usable) else ():
-            data = self.simulate(fits.z[k], self.values[k], count, rng)
-            gaps = self._exhaustive(data) - self._screened(data, np.tile(fits.z[k], (count, 1)))
-            if np.nan_to_num(gaps).mean() > _SHORTFALL:
-                return False
-        return True
-
-    @property
-    def microseconds(self) -> float:
-        """The rough cost of one `top`: a formula, so that choices are repeatable."""
-        problem = self.problem
-        fit = (4 + 0.04 * self.graph.cost * problem.frame.size) * (1 + 8 * problem.is_rugged)
-        if not self._screens:
-            return fit * self.count
-        return (len(self._knots) + 2 * _ROUNDS) * (fit + 0.003 * self._scan[1])
-
-    @cached_property
-    def _scan(self) -> tuple[Function, int]:
-        """``scan(theta, data)``, the log-likelihood at every value, and its cost."""
-        each = Partial(_scan_each, self.held.loglik, self.values)
-        slow = each, self.count * self.graph.cost
-        try:
-            densities = Observations(self.graph, "").log_densities
-        except NotApplicableError:
-            return slow
-        frame, flat = self.problem.frame, Partial(_flat, self.held.slot, densities)
-        rng, zeros = np.random.default_rng(0), np.zeros(self.count, dtype=int)
-        z = 0.3 * rng.standard_normal((2, frame.size))
-        data = self.paired(self.example, zeros, np.arange(self.count))
-        table = kernels.values(flat, frame, z[zeros], data, cost=self.graph.cost)
-        quick = Partial(_scan_two, flat, self.values, (table != table[0]).argmax(axis=0))
-        first, second = (
-            kernels.values(f, frame, z[1:], self.example, cost=slow[1]) for f in (each, quick)
-        )
-        agree = np.isfinite(first).all() and np.allclose(
-            np.diff(first), np.diff(second), 1e-9, 1e-7
-        )
-        return (quick, 4 * self.graph.cost) if agree else slow
-
 
 def heights(fits: Optimum) -> Array:
     """The maxima: minus infinity where the data are impossible, NaN where the search failed."""
@@ -206,23 +118,3 @@ def heights(fits: Optimum) -> Array:
 
 def _listed(values: Array) -> str:
     return ", ".join(map(str, values[:5])) + ", ..." * (len(values) > 5)
-
-
-def _bounds(scan: Function, frame: Frame, points: Tensor, data: Any) -> Tensor:
-    return jnp.nanmax(jax.vmap(lambda z: scan(frame.theta(z), data))(points), axis=0)
-
-
-def _scan_each(loglik: Function, values: Tensor, theta: Any, data: Any) -> Tensor:
-    return jax.vmap(lambda value: loglik(theta, (*data, value)))(values)
-
-
-def _flat(slot: Slot, densities: Function, theta: Any, data: Any) -> Tensor:
-    parts = densities(slot.filled(theta, data[-1]), data[:-1])
-    return jnp.concatenate([jnp.ravel(part) for part in parts])
-
-
-def _scan_two(flat: Function, values: Tensor, turns: Tensor, theta: Any, data: Any) -> Tensor:
-    """Where observation i has one density before value ``turns[i]`` and another from then on."""
-    before, after = (flat(theta, (*data, values[end])) for end in (0, -1))
-    changes = jax.ops.segment_sum(after - before, turns, len(values))
-    return before.sum() + jnp.cumsum(changes)
