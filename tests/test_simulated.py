@@ -50,7 +50,7 @@ def test_bounded_mean_by_default_and_by_simulation():
 
 
 def test_feldman_cousins():
-    """For a measurement of -1.2816 their 90% limit lies between those tabulated at -1.3 and -1.2."""
+    """For a value of -1.2816 their 90% limit lies between those tabulated at -1.3 and -1.2."""
     found = confidence("theta", models.paper_bounded_mean(), Simulated(unsigned=True))
     assert not found.has_cdf
     limit, y = found.interval(0.9)[1], np.linspace(-8, 9, 200_001)

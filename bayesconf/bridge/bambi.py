@@ -22,7 +22,9 @@ def is_bambi(model: Any) -> bool:
 def from_bambi(model: Any) -> pm.Model:
     """A PyMC model of our own, in which each intercept is the usual one."""
     # Building writes into the terms, which the user's model must not feel.
-    components = model.distributional_components.values()
+    components = (
+        getattr(model, "conditional_parameters", None) or model.distributional_components
+    ).values()
     terms = [term for part in components for term in part.hsgp_terms.values()]
     states = [dict(vars(term)) for term in terms]
     plain = copy.copy(model)

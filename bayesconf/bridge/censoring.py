@@ -78,7 +78,7 @@ def with_limit(rv: Variable, side: int, limit: Any) -> Variable:
     """A censored variable with another bound on one side."""
     inner, *ends = distributions.arguments(rv)
     ends[side > 0] = pt.cast(pt.as_tensor_variable(limit), "float64")
-    return pm.Censored.dist(inner, *ends)
+    return distributions.mended(pm.Censored.dist(inner, *ends), rv)
 
 
 def designs(censoring: Any, names: list[str]) -> dict[str, Any]:

@@ -111,6 +111,20 @@ def remade(
     return redrawn(op, new, size)
 
 
+def mended(new: Variable, old: Variable) -> Variable:
+    """A resized copy of ``old``, with its parameters.
+
+    When PyMC resizes a ``CustomDist(dist=)`` it goes back to the parameters first declared.
+    """
+    if is_custom(new) and not isinstance(new.owner.op, RandomVariable):
+        inputs, own = list(new.owner.inputs), arguments(old)
+        inputs[1 : 1 + len(own)] = own
+        return new.owner.op.make_node(*inputs).outputs[new.index]
+    pairs = zip(arguments(new), arguments(old), strict=True)
+    parts = {x: mended(x, y) for x, y in pairs if is_random(y) and has_custom(y)}
+    return with_slots(new, parts) if parts else new
+
+
 def components(rv: Variable) -> list[Variable]:
     """The components of a mixture, zero-inflated or hurdle distribution."""
     return arguments(rv)[1:]

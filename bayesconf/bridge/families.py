@@ -156,6 +156,7 @@ LOCATIONS: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(("StudentT", "MvStudentT", "Binomial", "Multinomial", "NegBinomial"), (1,)),
     "AsymmetricLaplace": (2,),
     "SkewStudentT": (2,),
+    "AutoRegressive": (0,),
     "Exponential": (0,),
     "Gamma": (1,),
     "WeibullBeta": (1,),

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import pytensor
 import scipy.special
+from pymc.distributions.truncated import TruncatedRV
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.scalar import Cast
+from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i
@@ -85,6 +87,8 @@ def stored_value(variable: Variable) -> Any:
 def run_node(node: Apply, inputs: Sequence[Any]) -> list[Any]:
     """Evaluate one node, in double precision whatever its declared type."""
     op = node.op
+    if isinstance(op, TruncatedRV) and any(isinstance(x.op, Scan) for x in op.fgraph.apply_nodes):
+        return _by_rejection(node, inputs)
     if isinstance(op, OpFromGraph):
         inner = op.fgraph
         return evaluate(inner.outputs, dict(zip(inner.inputs, inputs, strict=True)))
@@ -105,6 +109,21 @@ def run_node(node: Apply, inputs: Sequence[Any]) -> list[Any]:
     storage: list[list[Any]] = [[None] for _ in node.outputs]
     op.perform(node, list(inputs), storage)
     return [cell[0] for cell in storage]
+
+
+def _by_rejection(node: Apply, inputs: Sequence[Any]) -> list[Any]:
+    """PyMC's own loop keeps room for ten thousand copies of the draws."""
+    base, (*given, lower, upper) = node.op.base_rv_op.make_node(*node.inputs[:-2]), inputs
+    draws = np.array(run_node(base, given)[base.op.default_output])
+    for _ in range(10 * node.op.max_n_steps):
+        if not (outside := (draws < lower) | (draws > upper)).any():
+            return [draws, *(x for x in given if isinstance(x, np.random.Generator))]
+        if isinstance(base.op, RandomVariable):
+            own = [np.broadcast_to(x, draws.shape)[outside] for x in given[2:]]
+            draws[outside] = run_node(base, [given[0], None, *own])[1]
+        else:
+            draws[outside] = run_node(base, given)[base.op.default_output][outside]
+    raise ValueError("almost no draws fall between the truncation points")
 
 
 class Evaluator:

@@ -26,15 +26,20 @@ def store_of(stored: Variable) -> Variable:
     return stored
 
 
+def shared_stores(model: pm.Model, users: list[Variable]) -> list[Variable]:
+    """The arrays that hold observed data and also reach these variables."""
+    stores = [store_of(model.rvs_to_values[rv]) for rv in model.observed_RVs]
+    return sources(users, list(dict.fromkeys(stores)))
+
+
 def with_lags(model: pm.Model, terms: list[Term], point: dict[Variable, Array]) -> list[Term]:
     """The terms, with each use of an observed cell as a covariate made a use of its placeholder.
 
     ``point`` has a generic value for every placeholder.
     """
     stored = [model.rvs_to_values[rv] for rv in model.observed_RVs]
-    used = sources([s for t in terms for s in distributions.slots(t.rv)], [*map(store_of, stored)])
     fills = {}
-    for store in dict.fromkeys(used):
+    for store in shared_stores(model, [x for t in terms for x in distributions.slots(t.rv)]):
         content = np.asarray(evaluate([store])[0])
         places, parts = np.arange(content.size), [pt.constant(content.ravel(), name=STARTS)]
         count = content.size

@@ -20,7 +20,6 @@ from bayesconf.bridge.describe import describe
 from bayesconf.bridge.design import hidden_response
 from bayesconf.bridge.effects import Effects
 from bayesconf.bridge.expectation import UNKNOWN, added, expectation
-from bayesconf.bridge.families import LOCATIONS
 from bayesconf.bridge.graphs import evaluate, sources
 from bayesconf.bridge.mixed import mixed_expectation
 from bayesconf.bridge.reading import Reading
@@ -184,6 +183,11 @@ class GraphModel(Reading, Model):
                 "priors, need only the likelihood."
             )
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether PyMC's own forward draws would be true replicates."""
+        return not (self._undesigned or self._has_lags or any(t.censoring for t in self.terms))
+
     @cached_property
     def _series(self) -> Series | None:
         if self.effects or not self._linked:
@@ -243,6 +247,11 @@ class GraphModel(Reading, Model):
             return
         terms = [*self.latent, *self.terms]
         doubtful = [term.name for term in terms if distributions.has_custom(term.rv)]
+        doubtful += [
+            t.name
+            for t in terms
+            if self.effects and distributions.family(t.rv) in distributions.SERIES
+        ]
         doubtful += [sampler.term.name for sampler, _ in self._simulator.steps[:1]]
         u = self.space.unconstrain(theta)
         if not doubtful or not np.isfinite(u).all() or u.tobytes() in self._checked:
@@ -293,10 +302,11 @@ class GraphModel(Reading, Model):
         return other
 
     def is_scale(self, position: int) -> bool:
-        spreads = [slot for term in [*self.terms, *self.latent] for slot in _spreads(term.rv)]
+        own = [self.theta[position]]
         if self.effects and self._scales_effects(position):
             return True
-        return bool(sources(spreads, [self.theta[position]]))
+        terms = [term for term in [*self.terms, *self.latent] if sources([term.rv], own)]
+        return bool(terms) and not any(sources(term.centres, own) for term in terms)
 
     def _scales_effects(self, position: int) -> bool:
         """Whether a parameter has no influence once the effects are zero."""
@@ -336,17 +346,3 @@ class GraphModel(Reading, Model):
 
 def _unsoftened(loglik: Function, theta: Any, data: Any, softness: Any) -> Any:
     return loglik(theta, data)
-
-
-def _spreads(rv: Variable) -> list[Variable]:
-    """The parameters of a distribution other than its mean or location."""
-    name = distributions.family(rv)
-    if name == "Truncated":
-        return _spreads(distributions.base(rv))
-    found = []
-    for position, argument in enumerate(distributions.arguments(rv)):
-        if distributions.is_random(argument):
-            found += _spreads(argument)
-        elif position not in LOCATIONS.get(name, ()):
-            found.append(argument)
-    return found

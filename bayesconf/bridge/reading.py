@@ -92,6 +92,7 @@ class Reading:
         terms = [self._term(rv, moving) for rv in model.observed_RVs]
         self._read_censoring(terms, censoring)
         self.terms = with_lags(model, terms, self.point)
+        self._has_lags = self.terms != terms
         self._list_data()
         self._extras = [potential.sum() for potential in self._rewired(self._potentials)]
         self.focus = translate(self.theta, pt.cast(self._rewired([expression])[0], "float64"))

@@ -7,16 +7,20 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from jax.tree_util import Partial
 from pymc.distributions.shape_utils import change_dist_size
-from pytensor.graph.basic import Variable
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph.basic import Constant, Variable
+from pytensor.scan.op import Scan
 from pytensor.tensor.random.type import RandomType
 
 from bayesconf._types import Array, Function
 from bayesconf.bridge import distributions
-from bayesconf.bridge.graphs import Evaluator, evaluate, leaves, sources
+from bayesconf.bridge.graphs import Evaluator, evaluate, leaves, sources, stored_value
 from bayesconf.bridge.terms import Term, by_element
-from bayesconf.bridge.translate import translate
-from bayesconf.errors import InputError, NotApplicableError
+from bayesconf.bridge.translate import Interpreter, translate
+from bayesconf.errors import InputError, NotApplicableError, UnsupportedModelError
+from bayesconf.likelihood import kernels
 from bayesconf.likelihood.batching import map_rows
 
 Values = Mapping[Variable, Array]
@@ -32,6 +36,31 @@ class _Draw:
     def __call__(self, given: Values, rng: np.random.Generator) -> Array:
         streams = dict(zip(self._generators, rng.spawn(len(self._generators)), strict=True))
         return np.asarray(self._evaluator({**given, **streams})[0])
+
+
+class _Looping:
+    """A graph with a loop, drawn in JAX: in Python each step of each data set is a slow call.
+
+    Not all of PyTensor's JAX samplers are right, but such draws are checked against the likelihood.
+    """
+
+    def __init__(self, rv: Variable) -> None:
+        roots = [leaf for leaf in leaves([rv]) if not isinstance(leaf, Constant)]
+        self._generators = [leaf for leaf in roots if isinstance(leaf.type, RandomType)]
+        self._inputs = [leaf for leaf in roots if leaf not in self._generators]
+        self._function = Partial(Interpreter([*self._inputs, *self._generators], [rv]))
+
+    def __call__(
+        self, fixed: Values, blocks: Values, count: int, rng: np.random.Generator
+    ) -> Array:
+        values = [fixed[x] if x in fixed else stored_value(x) for x in self._inputs]
+        rows = [
+            blocks[x] if x in blocks else np.broadcast_to(value, (count, *np.shape(value)))
+            for x, value in zip(self._inputs, values, strict=True)
+        ]
+        keys = [rng.integers(2**32, size=(count, 2), dtype=np.uint32) for _ in self._generators]
+        states = [{"jax_state": key} for key in keys]
+        return np.asarray(kernels.apply(self._function, *rows, *states, cost=1024)[0])
 
 
 def _call(function: Function, shared: Any, own: Any) -> Any:
@@ -72,7 +101,8 @@ class Sampler:
 
     @cached_property
     def _whole(self) -> _Draw:
-        return _Draw(change_dist_size(self.term.rv, (self._count,), expand=True))
+        block = change_dist_size(self.term.rv, (self._count,), expand=True)
+        return _Draw(distributions.mended(block, self.term.rv))
 
     @cached_property
     def _single(self) -> _Draw:
@@ -112,6 +142,22 @@ class Sampler:
             given[slot] = value if slot.type.shape[1] == 1 else value[:, wanted]
         return draw(given, rng)
 
+    @cached_property
+    def _looping(self) -> "_Looping | None":
+        op = self.term.rv.owner.op
+        inner = op.fgraph.apply_nodes if isinstance(op, OpFromGraph) else ()
+        return _Looping(self.term.rv) if any(isinstance(x.op, Scan) for x in inner) else None
+
+    def _separately(
+        self, fixed: Values, blocks: Values, count: int, rng: np.random.Generator
+    ) -> Array:
+        if self._looping is not None:
+            try:
+                return self._looping(fixed, {x: blocks[x] for x in self.parents}, count, rng)
+            except (NotImplementedError, UnsupportedModelError):
+                self._looping = None
+        return self._one_by_one(fixed, blocks, count, rng)
+
     def _one_by_one(
         self, fixed: Values, blocks: Values, count: int, rng: np.random.Generator
     ) -> Array:
@@ -129,7 +175,7 @@ class Sampler:
                     return block
             except (ValueError, TypeError, IndexError):
                 pass
-        return self._one_by_one(fixed, {}, count, rng)
+        return self._separately(fixed, {}, count, rng)
 
     def __call__(
         self,
@@ -146,7 +192,7 @@ class Sampler:
             if self.parents and self._flat is not None:
                 return self._by_elements(fixed, blocks, count, rng, wanted)
             if self.parents:
-                block = self._one_by_one(fixed, blocks, count, rng)
+                block = self._separately(fixed, blocks, count, rng)
             else:
                 block = self._together(fixed, count, rng)
         except NotImplementedError as error:

@@ -82,7 +82,7 @@ def _support(
 ) -> Support:
     name, shape = distributions.family(rv), values[rv].shape
     if not rv.dtype.startswith("float"):
-        raise _refuse(rv, "is discrete", "Marginalise it out, or fix it at each value in turn.")
+        raise _refuse(rv, "is discrete", "Sum it out with pm.Mixture, or take it as the focus.")
     if name.startswith(_MATRIX_VALUED):
         raise _refuse(rv, f"has a {name} prior", "Use pm.LKJCholeskyCov, or bounded scalars.")
     if name.startswith("LKJ"):

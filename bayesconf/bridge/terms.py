@@ -14,7 +14,8 @@ from pytensor.graph.traversal import ancestors
 from bayesconf._types import Array, Tensor
 from bayesconf.bridge import distributions, walls
 from bayesconf.bridge.censoring import Censoring
-from bayesconf.bridge.graphs import Evaluator, evaluate, op_name, sources
+from bayesconf.bridge.families import LOCATIONS
+from bayesconf.bridge.graphs import Evaluator, evaluate, is_affine, op_name, sources
 from bayesconf.bridge.stable import stabilised
 from bayesconf.errors import InputError, UnsupportedModelError
 
@@ -120,6 +121,15 @@ class Term:
             and _is_residual(variable.owner.inputs[0], self.value, self.theta)
         ]
 
+    @property
+    def centres(self) -> list[Variable]:
+        """What sets the mean or location, as opposed to the spread or shape."""
+        if not distributions.has_custom(self.rv):
+            return _locations(self.rv)
+        sums = [x for x in ancestors([self.logp]) if op_name(x) in ("Add", "Sub")]
+        shifts = [x for x in sums if sources([x], [self.value]) and is_affine(x, [self.value])]
+        return shifts if self.data.dtype.kind == "f" else distributions.slots(self.rv)
+
     def softened(self, softness: Variable) -> Variable:
         """The total log density with its corners rounded and a barrier at each wall."""
         total = self.logp.sum()
@@ -157,6 +167,19 @@ def by_element(x: Tensor, elements: tuple[int, ...]) -> Tensor | None:
         k in (1, n) for k, n in zip(x.shape, elements, strict=True)
     )
     return x + np.zeros(elements) if fits else None
+
+
+def _locations(rv: Variable) -> list[Variable]:
+    name = distributions.family(rv)
+    if name == "Truncated":
+        return _locations(distributions.base(rv))
+    found = []
+    for position, argument in enumerate(distributions.arguments(rv)):
+        if distributions.is_random(argument):
+            found += _locations(argument)
+        elif position in LOCATIONS.get(name, ()):
+            found.append(argument)
+    return found
 
 
 def _typical_square(residual: Variable) -> Variable:

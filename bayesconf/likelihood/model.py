@@ -148,7 +148,7 @@ class Model(ABC):
 
     @abstractmethod
     def is_scale(self, position: int) -> bool:
-        """Whether a parameter sets a spread or shape, rather than only a mean."""
+        """Whether a parameter sets only spreads or shapes, and no mean."""
 
     @abstractmethod
     def explain_impossible(self, theta: Sequence[Array]) -> str:

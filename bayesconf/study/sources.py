@@ -11,9 +11,10 @@ from bayesconf._types import Array, Data
 from bayesconf.bridge.focus import resolve_focus
 from bayesconf.bridge.forward import Forward
 from bayesconf.bridge.graphs import sources
+from bayesconf.bridge.lags import shared_stores
 from bayesconf.bridge.model import GraphModel
 from bayesconf.bridge.supports import starting_values
-from bayesconf.errors import InputError
+from bayesconf.errors import BayesconfError, InputError
 from bayesconf.likelihood import kernels
 from bayesconf.likelihood.model import Model
 from bayesconf.likelihood.problem import list_names
@@ -199,12 +200,15 @@ class GeneratingModel(Source):
         fixed = _fix(generator, self._truth, values, what)
         observed = {rv.name: rv for rv in generator.basic_RVs}
         names = models.fitted.observed_names
-        if absent := [name for name in names if name not in observed]:
+        self._recursion = _unless_plain(generator)
+        known = observed if self._recursion is None else self._recursion.observed_names
+        if absent := [name for name in names if name not in known]:
             raise InputError(
                 f"The generator has no variable {absent[0]!r}. Give its observed variables the "
                 "names that they have in the fitted model."
             )
-        outputs = [observed[name] for name in names]
+        # Where data cannot be drawn forwards, the parameters are, and then the data from them.
+        outputs = [observed[x] for x in (self._recursion.space.names if self._recursion else names)]
         if psi is None:
             outputs.append(_focus_in(models, values))
             loose = [rv for rv in sources(outputs[-1:], generator.free_RVs) if rv not in fixed]
@@ -225,9 +229,15 @@ class GeneratingModel(Source):
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Data, Array]:
         model = self._models.fitted
         draws = [self._forward(rng) for _ in range(count)]
-        singles = [_conform(model, dict(zip(model.observed_names, x, strict=False))) for x in draws]
+        singles = [_conform(model, self._data(x, rng)) for x in draws]
         psi = [float(x[-1]) if np.isnan(self.psi) else self.psi for x in draws]
         return _stack(singles), np.array(psi)
+
+    def _data(self, drawn: list[Array], rng: np.random.Generator) -> dict[str, Array]:
+        if (read := self._recursion) is None:
+            return dict(zip(self._models.fitted.observed_names, drawn, strict=False))
+        data = read.simulate(drawn[: len(read.space.names)], 1, rng)
+        return {name: x[0] for name, x in zip(read.observed_names, data, strict=True)}
 
     @cached_property
     def _read(self) -> Model:
@@ -241,6 +251,16 @@ class GeneratingModel(Source):
             return super().log_probability(data)
         theta = self._read.space.read(self._truth, "truth", self._read.spare_names)
         return _loglik(self._read, theta, tuple(given[n] for n in self._read.observed_names))
+
+
+def _unless_plain(generator: Any) -> GraphModel | None:
+    try:
+        read = GraphModel(generator, None, random=())
+    except BayesconfError:
+        if shared_stores(generator, generator.observed_RVs):
+            raise
+        return None
+    return None if read.is_plain else read
 
 
 def _fix(
