@@ -13,7 +13,8 @@ def plot_prior(
     x: Array, log_height: Array, name: str, focus: str, ax: Axes | None, **line: Any
 ) -> Axes:
     """The height is relative, and on a logarithmic axis, since an improper prior has no scale."""
-    ax, style = axes(ax), {"color": colours([name])[name], "label": literal(name)}
+    ax = axes(ax)
+    style: dict[str, Any] = {"color": colours([name])[name], "label": literal(name)}
     ax.plot(x, np.exp(np.clip(log_height, -300, 300)), **(style | line))
     ax.set(xlabel=literal(focus), ylabel="relative prior density", yscale="log")
     heights = np.concatenate([np.asarray(each.get_ydata(), dtype=float) for each in ax.lines])
