@@ -114,7 +114,11 @@ def test_a_study_bears_out_the_coverage():
     summary = study.summary(0.9)
     assert list(summary["failed"]) == [0, 0]
     assert summary["coverage"][1] == pytest.approx(0.9, abs=0.05)
-    assert summary["coverage"][0] > 0.88
+    for replicate in range(20):
+        logs = -(N - 3) / 2 * np.log(squares(study.observed(replicate)["y"])[:-1])
+        masses = special.softmax(logs - np.log(T[1:] * (N - T[1:])) / 2)
+        expected = min(masses[:21].sum(), 0.5) + 0.5 - min(masses[20:].sum(), 0.5)
+        assert study.pit.values[0, 0, replicate] == pytest.approx(expected, abs=0.015)
 
 
 def test_known_regimes_give_sets_in_pieces():

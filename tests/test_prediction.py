@@ -45,6 +45,13 @@ def test_an_exponential_sample_gives_the_f_distribution():
     assert "new observation" in both.refused["wald"]
 
 
+def test_a_uniform_sample_leaves_its_share_beyond_the_maximum():
+    with pm.Model(), pytest.warns(bc.BayesconfWarning, match="on a bound"):  # noqa: PT031
+        pm.Uniform("y", 0, pm.HalfFlat("top", initval=10), observed=Y)
+        found = bc.confidence(bc.NewObservation(), method=bc.methods.Simulated(2000), random_seed=1)
+    assert found.cdf([4.4, 9]) == pytest.approx([4 / 9, 8 / 9], abs=0.01)
+
+
 def test_counts():
     y, k = np.array([3, 7, 4, 6]), np.arange(16)
     with pm.Model():

@@ -72,6 +72,24 @@ def test_rows_of_a_table_and_of_a_shared_dim_are_the_observations():
     assert [apart.diagnostics["k"], table.diagnostics["k"]] == pytest.approx([paired] * 2)
 
 
+def test_censored_data():
+    time, is_event = np.exp(X[:, 1]), COUNTS > 1
+    with pm.Model():
+        law = pm.Exponential.dist(pm.HalfFlat("rate"))
+        pm.Censored("y", law, None, np.where(is_event, np.inf, time), observed=time)
+        both = bc.compare("rate", priors=(), methods=["sandwich", BHHJ(), "fiducial"])
+    scores = is_event - time * is_event.sum() / time.sum()
+    assert both["sandwich"].diagnostics["k"] == pytest.approx(scores @ scores / is_event.sum())
+    assert list(both.refused) == ["bhhj", "fiducial"]
+
+
+def test_dependent_data_are_refused():
+    with pm.Model():
+        pm.AR("y", pm.Flat("rho", shape=1), 1, init_dist=pm.Flat.dist(), observed=X[:, 1])
+        both = bc.compare("rho", priors=(), methods=["sandwich", BHHJ(), "fiducial"])
+    assert ["'y' is a time series" in reason for reason in both.refused.values()] == [True] * 3
+
+
 def test_bhhj_of_a_poisson_regression_matches_direct_minimisation():
     y, a, support = np.where(np.arange(120) < 5, 60, COUNTS), 0.5, np.arange(200)[:, None]
 

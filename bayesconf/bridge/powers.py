@@ -24,10 +24,11 @@ def log_power_integral(observations: Observations, term: Term) -> tuple[Function
     The result broadcasts to the shape of the variable's log density. For counts it is a sum.
     """
     a = pt.dscalar()
-    if (closed := _closed_form(term.rv, a)) is not None:
+    if not term.censoring and (closed := _closed_form(term.rv, a)) is not None:
         return observations.function(closed, a), term.data.size
     name, guide = distributions.family(term.rv), guide_for(term.rv)
-    if guide is None or (name == "Censored" and not has_common_limits(observations, term)):
+    is_censored = name == "Censored" or term.censoring
+    if guide is None or (is_censored and not has_common_limits(observations, term)):
         whose = "its censoring limits differ between units" if guide else f"it is {name}"
         raise NotApplicableError(
             f"{observations.who} needs the integral of a power of the density of {term.name!r}, "

@@ -165,7 +165,7 @@ class Curves(Procedure):
     inner: int
     ceiling: float = np.inf
     batch = 100
-    width_limit = 30
+    width_limit = 20
 
     def for_study(self, pilot: Sample, truth: Sequence[Array]) -> "Curves":
         scanner = prepared(pilot)

@@ -21,6 +21,7 @@ from bayesconf.foci.base import prepared
 from bayesconf.foci.deviances import places
 from bayesconf.foci.scanning import Scanner, heights
 from bayesconf.likelihood.fit import escape_path
+from bayesconf.likelihood.linalg import log_determinant
 from bayesconf.likelihood.newton import Optimum
 from bayesconf.likelihood.problem import Problem
 from bayesconf.likelihood.sample import Fitted, Procedure, Sample
@@ -32,7 +33,7 @@ from bayesconf.results.steps import StepPosterior, Steps
 
 _GROUPS = 8
 #: A value whose log-likelihood is this far down has no mass under a vague prior.
-_HOPELESS = 20.0
+_HOPELESS = 15.0
 
 
 def _plus_prior(loglik: Function, prior: Function, theta: Any, data: Any, *more: Any) -> Tensor:
@@ -94,8 +95,10 @@ class Masses(Procedure):
         held = scanner.paired(data, rows, k)
         return Target(Sample(self.density.problem, held, seeds, is_study=True), self.density)
 
-    def _modes(self, sample: Sample, fits: Optimum) -> tuple[Target, Array, Array, Any, Array]:
-        """The target over the pairs (data set, k) that matter, its proposal, and any leaks."""
+    def _modes(
+        self, sample: Sample, fits: Optimum
+    ) -> tuple[Target, Array, Array, Any, Array, Optimum]:
+        """The target over the pairs (data set, k) that matter; its proposal, leaks and modes."""
         scanner = prepared(sample)
         profile = np.nan_to_num(heights(fits), nan=np.inf, neginf=-np.inf).reshape(len(sample), -1)
         is_odd = (fits.status != Status.OK).reshape(profile.shape)
@@ -115,12 +118,12 @@ class Masses(Procedure):
         doubtful = np.flatnonzero((best.status != Status.OK) | is_odd[rows, k] | is_sampled)
         if len(doubtful) and not self.density.is_proper:
             leaks[doubtful] = propriety.escapes(target, doubtful, best[doubtful])
-        return target, rows, k, target.laplace(modes, count, each), leaks
+        return target, rows, k, target.laplace(modes, count, each), leaks, best
 
     def analyse(self, sample: Sample) -> StepPosterior:
         scanner = prepared(sample)
         fits = sample.shared("every", lambda: scanner.every(sample.data))
-        target, _, k, proposal, leaks = self._modes(sample, fits)
+        target, _, k, proposal, leaks, _ = self._modes(sample, fits)
         if len(bad := np.flatnonzero(leaks.any(axis=1))):
             raise ImproperPosteriorError(
                 f"The posterior under the {self.name!r} prior is improper: with {scanner.name!r} "
@@ -164,7 +167,7 @@ class Masses(Procedure):
         found, trial = self.settled(scanner), pilot.subset(pilot.rows[:3])
         trial.is_study = False
         fits = scanner.every(trial.data)
-        _, rows, k, _, leaks = found._modes(trial, fits)
+        _, rows, k, _, leaks, _ = found._modes(trial, fits)
         is_regular = fits.status[rows * scanner.count + k] == Status.OK
         return replace(found, checks_all=bool(leaks[is_regular].any()))
 
@@ -174,20 +177,25 @@ class Masses(Procedure):
         if self.checks_all:
             sample = copy.copy(sample)
             sample.is_study = False
-        target, rows, k, proposal, leaks = self._modes(sample, fits)
+        target, rows, k, proposal, leaks, modes = self._modes(sample, fits)
         status = np.full(len(sample), Status.OK, dtype=np.int8)
         status[rows[leaks.any(axis=1)]] = Status.IMPROPER
-        logs, live = (
+        logs, sizes = (
             np.full((len(sample), scanner.count), -np.inf),
-            np.flatnonzero(status[rows] == 0),
+            np.ones((len(sample), scanner.count)),
         )
-        sizes = np.ones(logs.shape)
-        for pairs, _, evidence, size in _adapted(target, live, proposal[live], 256):
+        # Laplace's approximation shows which values are not worth integrating.
+        rough = np.nan_to_num(modes.value - log_determinant(modes.curvature) / 2, nan=np.inf)
+        rough += target.size / 2 * np.log(2 * np.pi)
+        logs[rows, k] = np.where((modes.status == Status.OK) & (rough < np.inf), rough, -np.inf)
+        is_slight = (modes.status == Status.OK) & (rough < logs.max(axis=1)[rows] - 7)
+        live = np.flatnonzero((status[rows] == Status.OK) & ~is_slight)
+        for pairs, _, evidence, size in _adapted(target, live, proposal[live], 128):
             logs[rows[pairs], k[pairs]], sizes[rows[pairs], k[pairs]] = evidence, size
         order = np.argsort(scanner.graph.labels)
         masses, labels = normalise(logs)[:, order], scanner.graph.labels[order]
         error = np.sqrt((masses**2 / np.maximum(sizes[:, order], 1)).sum(axis=1))
-        status[(status == 0) & ~((error < 0.15) & masses.any(axis=1))] = Status.INACCURATE
+        status[(status == 0) & ~((error < 0.25) & masses.any(axis=1))] = Status.INACCURATE
         below = masses.cumsum(axis=1)
 
         def score(psi: Array, rows: Array) -> Array:

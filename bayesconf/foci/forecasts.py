@@ -63,10 +63,12 @@ class Conditional:
         """For theta with shape (rows, points, ...) and y (rows, values): (rows, points, values)."""
         with np.errstate(divide="ignore", invalid="ignore"):
             if self.future.is_discrete:
-                whole = np.floor(np.clip(y, -1e15, 1e15) + 0.5)
+                whole = np.floor(np.clip(y, -1e15, 1e15) + 0.5 + 1e-10)
                 share = np.clip(y + 0.5 - whole, 0, 1)[:, None, :, None]
-                ends = [self._logs(theta, rows, (whole + k).astype(np.int64)) for k in (-1, 0)]
-                logs = np.logaddexp(ends[0] + np.log1p(-share), ends[1] + np.log(share))
+                logs = self._logs(theta, rows, whole.astype(np.int64) - 1)
+                if (share > 1e-9).any():
+                    upper = self._logs(theta, rows, whole.astype(np.int64))
+                    logs = np.logaddexp(logs + np.log1p(-share), upper + np.log(share))
             else:
                 logs = self._logs(theta, rows, y)
             is_low = (logs[..., 0] < -np.log(2)) | np.isnan(logs[..., 1])
@@ -138,6 +140,8 @@ class Calibration:
         self, law: Conditional, problem: Problem, z: Array, seeds: Array, draws: int, nodes: int
     ) -> None:
         rows, frame, size = np.arange(len(z)), problem.frame, problem.frame.size
+        # Where the support moves, the table has a jump, which only close nodes can place.
+        nodes *= 8 if problem.model.moving_support else 1
         self.plugged, self._grid = law.plugged(frame.theta(z, np)), np.linspace(-6, 6, nodes)
         line = law.quantiles(self.plugged, rows, np.tile(self._grid, (len(z), 1)))
         is_balanced = len(z) == 1 and draws > 50 * size and not problem.model.moving_support

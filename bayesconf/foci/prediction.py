@@ -101,7 +101,8 @@ class Prediction(Special):
         if settings is not None:
             draws = settings.draws
             if draws == Simulated().draws:
-                draws = int(np.clip(_AIM * 1e6 / microseconds(problem), 100, draws))
+                most = draws // 4 if self.future.is_discrete else draws
+                draws = int(np.clip(_AIM * 1e6 / microseconds(problem), 100, most))
             score = found = Calibration(law, problem, fit.z, own.seeds, draws, 41)
             if not found.is_usable[0]:
                 raise ConvergenceError(
@@ -188,12 +189,10 @@ def _tabulated(
     width = np.where(np.minimum(abs(z[1:]), abs(z[:-1])) < 4, 0.12, 1.0)
     cuts = np.clip(np.ceil(np.abs(np.diff(z)) / width), 1, 8).astype(int)
     pieces = [np.linspace(a, b, n + 1) for a, b, n in zip(t[:-1], t[1:], cuts, strict=True)]
-    # The edges of a count's cells are all that matters of it, where it has few.
-    edges = scale.from_line(t[np.abs(z) < 6][[0, -1]]) if (np.abs(z) < 6).any() else np.zeros(2)
     if law.future.is_discrete:
-        pieces.append(
-            scale.to_line(np.ceil(edges[0] - 1) + np.arange(min(np.ptp(edges) + 1, 60)) + 0.5)
-        )
+        # The edges of a count's cells are all that matters of it.
+        edges = np.round(scale.from_line(np.concatenate(pieces)))
+        pieces = [scale.to_line(np.concatenate([edges + 0.5, edges[[0]] - 0.5])), t[[0, -1]]]
     t = np.unique(np.concatenate(pieces))
     t = t[np.isfinite(t)]
     t = t[np.append(True, np.diff(t) > 1e-12 * np.abs(t[1:]))]

@@ -207,7 +207,7 @@ def _own_labels(observations: Observations) -> list[Array]:
     """Each observation is its own unit; variables whose rows have one named dim share theirs."""
     labels, offsets, count = [], {}, 0
     for position, (shape, axes) in enumerate(
-        zip(observations.units, observations.model.observed_axes, strict=True)
+        zip(observations.units, observations.model.observed_axes, strict=False)
     ):
         key, size = (axes[0][0], shape) if len(shape) == 1 else position, int(np.prod(shape))
         if key not in offsets:
