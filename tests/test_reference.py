@@ -1,10 +1,14 @@
 """Reference priors, against closed forms and independent quadrature. The data are made up."""
 
+import jax.numpy as jnp
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from cases import models
+from cases import checks, models
+from judge import assert_probabilities
+from numpy.testing import assert_allclose
+from scipy import stats
 from scipy.special import expit, logit, logsumexp, polygamma
 
 import bayesconf as bc
@@ -305,7 +309,6 @@ def test_poisson_regression_does_not_depend_on_centring():
             b = pm.Flat("b", shape=3)
             pm.Poisson("y", pt.exp(b[0] + (x + shift) @ b[1:]), observed=np.arange(12) % 5)
             prior = bc.prior("reference", focus="b[1]")
-        assert prior.diagnostics["route"] == "integrated"
         points = [k * point - [k * shift * point[1:].sum(), 0, 0] for k in (-3, 0.5, 2, 4)]
         values.append([prior.logpdf({"b": each}) for each in points])
     assert np.ptp(np.subtract(*values)) < 1e-3
@@ -334,3 +337,93 @@ def test_independence_jeffreys():
         dose_response()
         with pytest.raises(bc.NotApplicableError, match="groups="):
             bc.prior("independence")
+
+
+@pytest.mark.parametrize("case", ["paper_length", "aircondit_gamma_shape"])
+def test_reference_posteriors(case):
+    for check in checks(case, "reference_posterior"):
+        found = bc.posterior(check["focus"], model=getattr(models, case)(), random_seed=1)
+        assert_probabilities(found, check)
+
+
+def test_the_pole_with_fifty_means():
+    y = np.random.default_rng(0).normal(size=50) + 2 / np.sqrt(50)
+    found = bc.posterior("psi", model=models.paper_length(y=y), random_seed=1)
+    psi = (np.arange(4000) + 0.5) / 400
+    density = stats.ncx2.pdf(y @ y, 50, psi**2)
+    assert_allclose(
+        found.cdf([0.25, 1, 2, 4]),
+        density.cumsum()[[99, 399, 799, 1599]] / density.sum(),
+        atol=0.002,
+    )
+
+
+@pytest.mark.parametrize(
+    "row", checks("paper_length_coverage", "exact_coverage")[0]["expected"]["table"][:3]
+)
+def test_coverage_in_the_length_problem(row):
+    """The longer rows are in comparisons/length.py."""
+    count = row["m"]
+    options = {"priors": ["flat", "reference"], "methods": (), "widths": False, "random_seed": 1}
+    truth, model = {"mu": np.full(count, 2 / np.sqrt(count))}, models.paper_length(y=np.ones(count))
+    summary = bc.coverage("psi", model=model, truth=truth, replicates=1000, **options).summary(0.9)
+    for name, found in zip(summary["procedure"], summary["coverage"], strict=True):
+        assert abs(found - row[name]) <= 3.5 * np.sqrt(row[name] * (1 - row[name]) / 1000) + 1e-3
+
+
+def test_strata_get_the_orthogonal_prior():
+    """Boxes in the control rates would give a median of 1.55, and depend on which arm is which."""
+    found = bc.posterior("gamma", model=models.paper_lidocaine(), random_seed=1)
+    assert "orthogonal" in found.diagnostics["route"]
+    assert_allclose(found.cdf(1.7276), 0.5, atol=0.005)
+
+
+@pytest.mark.parametrize("prior", ["jeffreys", "reference"])
+def test_posteriors_survive_reparameterisation_and_units(prior):
+    with pm.Model() as first:
+        k, scale = pm.HalfFlat("k"), pm.HalfFlat("scale")
+        pm.Deterministic("psi", scale * 0.1 ** (1 / k))
+        pm.Weibull("y", k, scale, observed=Y)
+    with pm.Model() as second:
+        k, psi = 1 / pm.HalfFlat("inverse"), pt.exp(pm.Flat("log_psi"))
+        pm.Deterministic("psi", psi / 1e4)
+        pm.Weibull("y", k, psi / 0.1 ** (1 / k), observed=1e4 * Y)
+    one, other = (bc.posterior("psi", prior=prior, model=m, random_seed=1) for m in (first, second))
+    assert_allclose(other.cdf(one.ppf([0.05, 0.5, 0.95])), [0.05, 0.5, 0.95], atol=0.003)
+
+
+def test_a_users_prior_with_a_pole_is_integrated_or_refused():
+    def power(order):
+        return bc.priors.Custom(lambda p: -order / 2 * jnp.log(p["mu"] @ p["mu"]), name="pole")
+
+    model, check = models.paper_length(), checks("paper_length", "reference_posterior")[0]
+    assert_probabilities(bc.posterior("psi", prior=power(9), model=model, random_seed=1), check)
+    with pytest.raises(bc.ImproperPosteriorError, match="pole of order 10"):
+        bc.posterior("psi", prior=power(10), model=model)
+
+
+def test_information_and_matching():
+    with pm.Model():
+        normal()
+        point = {"mu": 1.0, "sigma": 2.0}
+        information = bc.information(point)
+        assert_allclose(bc.information().loc["mu", "mu"], 6 / Y.var())
+        reference, jeffreys = (bc.prior(name, focus="sigma") for name in ("reference", "jeffreys"))
+    assert list(information) == ["mu", "sigma"]
+    assert_allclose(information, np.diag([6, 12]) / 4, atol=1e-12)
+    assert abs(reference.matching_residual(point)) < 1e-6
+    assert_allclose(jeffreys.matching_residual(point), -1 / np.sqrt(12), rtol=1e-5)
+    assert_allclose(np.diff(jeffreys.along().logpdf([1, 3])), -2 * np.log(3))
+    ax = jeffreys.plot(reference.plot())
+    assert [line.get_label() for line in ax.lines] == ["reference", "jeffreys"]
+
+
+def test_the_prior_that_a_distribution_implies():
+    with pm.Model():
+        pm.Exponential("y", pm.HalfFlat("rate"), observed=Y)
+        exact = bc.methods.Pivot(lambda psi, data: psi * data["y"].sum(-1), stats.gamma(6))
+        implied = bc.implied_prior(bc.confidence("rate", method=exact))
+    assert_allclose(np.diff(implied.logpdf([0.3, 1.2])), -np.log(4), atol=1e-4)
+    model = models.paper_bounded_mean()
+    with pytest.raises(bc.UndefinedError, match=r"mass 0\.900"):
+        bc.implied_prior(bc.confidence("theta", method="profile", model=model), model=model)

@@ -165,7 +165,7 @@ def accelerator():
     table = load("us_1929_1940")
     with pm.Model() as model:
         theta1 = pm.Uniform("theta1", 0, 1)
-        beta1 = pm.Uniform("beta1", 0, 1 / (1 + theta1))
+        beta1 = pm.Uniform("beta1", 0, 1 / pt.maximum(1 + theta1, 1))
         beta0, theta0 = pm.Flat("beta0"), pm.Flat("theta0")
         sigmas = pt.stack([pm.HalfFlat("sigma_c"), pm.HalfFlat("sigma_i")])
         y = pm.Data("series", table[["consumption", "investment"]].to_numpy())

@@ -136,7 +136,9 @@ def by_nuts(target: Target, row: int, z: Array, weights: Array, wanted: float) -
             draws.reshape(4 * nuts.CHAINS, -1),
             np.full((4 * nuts.CHAINS, draws.shape[1] // 4), 1 / draws.size),
         )
-        if marginal.mcse <= wanted or exhausted or divergences > 0.05 * draws.size:
+        # Chains that have not begun to mix will not do so by running on.
+        stuck = len(t) > 1 and not nuts.split_rhat(draws) < 1.5
+        if marginal.mcse <= wanted or stuck or exhausted or divergences > 0.05 * draws.size:
             break
     first = np.concatenate(kept[:8], axis=1)
     rhat = max(nuts.split_rhat(x) for x in [draws, *np.moveaxis(first, -1, 0)[:50]])

@@ -49,6 +49,11 @@ def analyse(prior: Prior, sample: Sample) -> Posterior:
             f"A share of {outside:.3f} of the posterior lies where the prior of the focus is "
             "extrapolated from its table."
         )
+    if (change := target.prior.details.get("box_sensitivity", 0)) > 0.1:
+        warnings.append(
+            f"The reference prior is not unique here: halving the box of nuisance values changes "
+            f"its log density by {change:.2f} across the posterior. State bounds= to settle it."
+        )
     for message in warnings:
         warn(message)
     notes = {"notes": list(problem.model.notes), "warnings": warnings}

@@ -93,7 +93,10 @@ class _Mixed:
         total = sum(jnp.square(part).sum() for part in explained) - weights @ (z_a**2).sum(1)
         if self.precisions is not None:
             total += (weights**2 / self.precisions(a)) @ ((own**2).sum(1) + (shared**2).sum(1))
-        return self.conditional((a, zero), (b, zero), (at, zero)) + total / 2
+        # Effects that dwarf the errors leave these differences with no digits.
+        is_sound = jnp.diagonal(root.blocks, axis1=-2, axis2=-1).min() > 1e-5
+        total += 2 * self.conditional((a, zero), (b, zero), (at, zero))
+        return total * jnp.where(is_sound, 0.5, jnp.nan)
 
     def cross(self, a: Any, b: Any) -> Tensor:
         return self.diagonal(a, b, a)

@@ -103,6 +103,13 @@ class Chart:
             return 1.0
         return float(np.linalg.norm(self.line(self.anchor[None])[1][0] * self.steps))
 
+    @cached_property
+    def plausible(self) -> Array:
+        """Values of t within two and a half standard errors of the anchor."""
+        t, normal = self.problem.focus.gradient(self.frame.coordinates(self.anchor[None]))
+        error = np.linalg.norm(np.linalg.solve(self.factors(self.anchor[None])[0], normal[0]))
+        return np.asarray(t + error * np.linspace(-2.5, 2.5, 11))
+
     def slide(self, u: Array, direction: Array, target: Array) -> tuple[Array, Array]:
         """Move each point along a direction until t is at its target; also return dt there.
 
@@ -138,7 +145,7 @@ class Chart:
         """Whether every test line in this direction meets every level of the focus, once."""
         t = self.line(self.anchor[None])[0][0]
         far = 300 * (self.unit + abs(t)) if self.focus.scale.is_linear else 9.0
-        levels = (t if self.focus.scale.is_linear else 0.0) + far * np.array([-1, -0.2, 0.1, 1])
+        levels = t + far * np.array([-1, -0.2, 0.1, 1])
         starts = np.repeat(self.points, len(levels), axis=0)
         rates = self.slide(starts, direction, np.tile(levels, len(self.points)))[1]
         signs = np.sign(rates).reshape(len(self.points), -1)

@@ -1,6 +1,8 @@
 """Derive a reference prior by the first route that applies: factorise, differentiate, integrate."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -21,7 +23,8 @@ from bayesconf.priors.reference.slices import Slicer, slicer
 from bayesconf.priors.reference.table import Table
 from bayesconf.results.scale import Scale
 
-_BOXES = (10.0, 20.0)
+#: Half-widths, in logarithms or in changes that matter.
+_BOXES = (20.0, 10.0, 5.0)
 
 
 @jax.tree_util.register_dataclass
@@ -103,8 +106,7 @@ def derive(chart: Chart, ordering: Ordering, bounds: Array) -> Derived:
     plain_terms = core.terms
     core.orthogonalise(slopes)
     try:
-        found = Levels(core, _slicer(core, bounds), is_boxed=False)
-        found.tabulate()
+        found = Levels(core, _slicer(core, bounds), is_boxed=False).tabulated()
         return finish("integrated", Table.of(found.t, found.log_g))
     except UntrustedError as error:
         cause = str(error)
@@ -112,11 +114,11 @@ def derive(chart: Chart, ordering: Ordering, bounds: Array) -> Derived:
         core.terms = plain_terms
         return finish("differentiated (matching)", matching)
     try:
-        found, how, sensitivity = _in_boxes(core, bounds)
+        found, details = _in_boxes(core, bounds)
     except UntrustedError as error:
         raise _refusal(core, cause if "volume" not in cause else str(error)) from None
     table = Table.of(found.t, found.log_g)
-    return finish(f"integrated ({how})", table, box_sensitivity=sensitivity)
+    return finish(details.pop("route"), table, **details)
 
 
 def _log_prior(
@@ -144,37 +146,74 @@ def _slicer(core: Core, bounds: Array) -> Slicer:
     return found
 
 
-def _in_boxes(core: Core, bounds: Array) -> tuple[Levels, str, float]:
-    """Confine the nuisance coordinates to growing boxes, which must come to agree."""
-    units, tables = core.chart.problem.geometry.units, []
+def _box(core: Core, bounds: Array, half: float) -> Levels:
+    """Logarithms are boxed around the anchor, since a change of units shifts them."""
+    chart = core.chart
+    units = chart.problem.geometry.units
+    around = chart.is_curved * chart.anchor + np.outer([-half, half], units)
+    box = np.where(np.isfinite(bounds), bounds, around)
+    box[:, core.removed] = [[-np.inf], [np.inf]]
+    involved = np.flatnonzero(chart.focus.involved & ~np.isfinite(bounds[0]))
+    box[:, _free_line(chart, involved)] = [[-np.inf], [np.inf]]
+    return Levels(core, _slicer(core, box), is_boxed=True)
+
+
+def _in_boxes(core: Core, bounds: Array) -> tuple[Levels, dict[str, Any]]:
+    """Confine the nuisance coordinates to growing boxes, which must come to agree.
+
+    Level sets that fill any box reach places where the information has no digits left, so for
+    them the largest pair of boxes that works is taken.
+    """
+    box = cache(partial(_box, core, bounds))
+    fills = not np.isfinite(bounds).any() and _fills(box)
+    error = UntrustedError("it depends on how far the nuisance parameters may range")
+    for half in _BOXES[: None if fills else 1]:
+        try:
+            tables = [box(size).tabulated(transported=fills) for size in (half / 2, half)]
+        except UntrustedError as failure:
+            error = failure
+            continue
+        whole, near = (
+            float(np.ptp(np.subtract(*(CubicSpline(x.t, x.log_g)(t) for x in tables)))) / 2
+            for t in (tables[1].central, core.chart.plausible)
+        )
+        if (min(whole, near) if fills else whole) < levels.ROUGH:
+            route = "integrated (orthogonal boxes)" if fills else "integrated (boxed)"
+            return tables[1], {"route": route, "box": half, "box_sensitivity": near}
+    raise error
+
+
+def _fills(box: Callable[[float], Levels]) -> bool:
+    """Whether the volume keeps growing with the box."""
     for half in _BOXES:
-        box = np.where(np.isfinite(bounds), bounds, np.outer([-half, half], units))
-        box[:, core.removed] = [[-np.inf], [np.inf]]
-        involved = np.flatnonzero(core.chart.focus.involved & ~np.isfinite(bounds[0]))
-        if len(involved):
-            lines = [k for k in involved[:8] if core.chart.is_crossing(np.eye(len(units))[k])]
-            box[:, lines[:1] or involved[:1]] = [[-np.inf], [np.inf]]
-        tables.append(Levels(core, _slicer(core, box), is_boxed=True))
-    fills = tables[1].log_volume - tables[0].log_volume > 0.6 and not np.isfinite(bounds).any()
-    for each in tables:
-        each.tabulate(transported=fills)
-    central = tables[-1].central
-    change = np.subtract(*(CubicSpline(each.t, each.log_g)(central) for each in tables))
-    if not np.ptp(change) / 2 < levels.ROUGH:
-        raise UntrustedError("it depends on how far the nuisance parameters may range")
-    return tables[-1], "orthogonal boxes" if fills else "boxed", float(np.ptp(change) / 2)
+        try:
+            return box(half).log_volume - box(half / 2).log_volume > 0.4
+        except UntrustedError:
+            continue
+    return False
+
+
+def _free_line(chart: Chart, candidates: Array) -> list[int]:
+    """The coordinate that is left free to reach each level of the focus."""
+    unit = np.eye(len(chart.anchor))
+    crossing = (k for k in candidates[:8] if chart.is_crossing(unit[k]))
+    return [int(next(crossing, candidates[0]))] if len(candidates) else []
 
 
 def _refusal(core: Core, cause: str) -> NotApplicableError:
     chart = core.chart
-    labels = [chart.labels[j] for j in core.axes]
-    if chart.focus.involved.sum() == 1:
-        labels.remove(chart.labels[int(chart.focus.involved.argmax())])
+    line = _free_line(chart, np.flatnonzero(chart.focus.involved))
+    axes, example = [j for j in core.axes if j not in line], {}
+    for j in axes[:3]:
+        scale = chart.frame.space.scale_of(j) or Scale()
+        ends = chart.anchor[j] + np.array([-1, 1]) * (
+            1.2 if chart.is_curved[j] else 4 * chart.steps[j]
+        )
+        example[chart.labels[j]] = tuple(float(f"{x:.3g}") for x in scale.from_line(ends))
     return NotApplicableError(
         f"No trustworthy reference prior can be had for {chart.problem.model.focus_name!r}, "
-        f"because {cause}. Bounds on {list_names(labels)} may settle it, as in "
-        f"bc.priors.Reference(bounds={{{(labels or ['name'])[-1]!r}: (low, high)}}). "
-        "Or use prior='jeffreys'."
+        f"because {cause}. Bounds on {list_names([chart.labels[j] for j in axes])} may settle it, "
+        f"as in bc.priors.Reference(bounds={example}). Or use prior='jeffreys'."
     )
 
 

@@ -93,8 +93,14 @@ class Core:
             factors = cholesky(kernels.information(self.chart.expectation, self.frame, z))
             slope = self.focus.gradient(z)[1]
             natural = solve_cholesky(factors, slope)
-            volume = np.log(diagonals(factors)[:, self._own]).sum(axis=1)
-            return volume, 0.5 * np.log(dot(natural, slope)), natural[:, self._own]
+            logs, drift = np.log(diagonals(factors)), self.terms.drift
+            both, own = 2 * drift[:2] @ logs[:, : len(self.removed)].T
+            volume, log_s = logs[:, self._own].sum(axis=1), 0.5 * np.log(dot(natural, slope))
+            return (
+                volume + both - own,
+                log_s + own,
+                natural[:, self._own] * np.exp(2 * own)[:, None],
+            )
 
     def separates(self) -> bool:
         """Whether the removed coordinates change J and s only by factors of their own."""
@@ -125,9 +131,9 @@ class Core:
         shear = basis[:, held] @ ridge
         basis[:, self._own] += shear
         tilt = np.concatenate([np.zeros(len(self.removed)), slopes @ shear])
-        self.terms = replace(
-            self.terms, frame=replace(self.frame, basis=basis), drift=drift, tilt=tilt
-        )
+        self.frame = replace(self.frame, basis=basis)
+        self.focus = replace(self.focus, frame=self.frame)
+        self.terms = replace(self.terms, frame=self.frame, drift=drift, tilt=tilt)
 
     def _divergences(self, z: Array) -> tuple[Array, Array]:
         """R, which is -g'/g for a matching prior, and B, the rate of log s across the levels."""

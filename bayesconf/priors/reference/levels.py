@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from scipy.interpolate import CubicSpline, make_interp_spline
+from scipy.interpolate import CubicSpline, PchipInterpolator, make_interp_spline
 from scipy.special import chdtri, logsumexp, ndtri, stdtrit
 from scipy.stats import qmc
 
@@ -66,17 +66,24 @@ class Levels:
         start = np.zeros(slicer.size), np.eye(slicer.size)
         self._proposal = self._adapted(self._centre, start, 12)
         cloud = self._cloud(self._centre, self._proposal, self._count)
+        # Level sets with long arms waste most points, so they may have more.
+        while cloud.size < 150 and self._count < min(4 * affordable, 2**12):
+            self._count, self._pilot = 2 * self._count, max(self._count // 2, self._pilot)
+            self._proposal = self._adapted(self._centre, self._proposal, 3)
+            cloud = self._cloud(self._centre, self._proposal, self._count)
         self._require_finite(cloud, self._centre, is_boxed)
         #: That of the anchor's level set.
         self.log_volume = cloud.log_volume
 
-    def tabulate(self, *, transported: bool = False) -> None:
+    def tabulated(self, *, transported: bool = False) -> "Levels":
         """Set `t` and `log_g`.
 
         The edges of a box would decide the volume of level sets that fill it. If ``transported``,
         the box moves from level to level along the natural gradient, as a rectangle in orthogonal
         parameters would.
         """
+        if hasattr(self, "t"):
+            return self._checked(transported)
         centre, size = self._centre, self._slicer.size
         is_linear = self._core.chart.focus.scale.is_linear
         unit = self._unit(centre, self._proposal) if is_linear else 2.0
@@ -86,19 +93,25 @@ class Levels:
             make_interp_spline(levels, np.stack(each), k=1) for each in zip(*proposals, strict=True)
         )
         if transported:
-            rates = np.array([self._rate(level) for level in levels])
-            self.t = levels[np.isfinite(rates)]
+            # Only slopes matter, and only those near the data can move a posterior.
+            span = np.ptp(self._core.chart.plausible)
+            levels = np.unique(np.concatenate([levels, self._core.chart.plausible[::2]]))
+            levels = levels[(levels >= self.grid[0]) & (levels <= self.grid[-1])]
+            self.t, rates = tabulate(
+                lambda t: np.array([self._rate(level) for level in t]),
+                levels[np.diff(levels, prepend=-np.inf) > span / 50],
+                lambda t: 0.02 / span * (1 + ((t - centre) / span) ** 4),
+                2 * LEVELS,
+            )
             if len(self.t) > 3:
-                self.log_g = -CubicSpline(self.t, rates[np.isfinite(rates)]).antiderivative()(
-                    self.t
-                )
+                self.log_g = -PchipInterpolator(self.t, rates).antiderivative()(self.t)
         else:
             tolerance, far = {1: 1e-5, 2: 3e-4}.get(size, 3e-3), 4 * unit
             most = {1: 6, 2: 3}.get(size, 2) * LEVELS
             self.t, self.log_g = tabulate(
                 self._log_g, levels, lambda t: tolerance * (1 + ((t - centre) / far) ** 4), most
             )
-        self._require_smooth()
+        return self._checked(transported)
 
     def _rate(self, level: float) -> float:
         cloud = self._cloud(level, (self._means(level), self._factors(level)), self._pilot)
@@ -157,18 +170,17 @@ class Levels:
         chart = self._core.chart
         if not is_boxed and cloud.size:
             live = cloud.weights > 0
-            middle = cloud.weights[live] @ cloud.u[live]
-            spread = np.abs(cloud.u[live] - np.where(chart.is_curved, chart.anchor, middle))
-            # Collinear coefficients range far along their ridge, so distance is taken in z.
-            moves = np.abs((cloud.u[live] - middle) @ self._core.terms.projection.T).max(axis=1)
+            spread = np.abs(cloud.u[live] - chart.anchor)
+            # Collinear coefficients range far along their ridge, so distance is taken in x.
+            moves = np.abs(cloud.x[live] - cloud.weights[live] @ cloud.x[live]).max(axis=1)
             far = (spread * chart.is_curved).max(axis=1) > 16
-            far |= moves > 1e3 * np.abs(self._core.terms.projection * chart.steps).max()
+            far |= moves > 500
             top = cloud.x[cloud.heights.argmax()]
             beyond = self._integrand(np.outer([1.3, 2.0], top), level)[1]
             rises = np.abs(top).max() > 2 and not (-np.inf < beyond[0] > beyond[1] - 1e-9)
             if cloud.weights[live][far].sum() > 0.04 or rises:
                 raise UntrustedError("its level sets have infinite volume")
-        if cloud.size < min(100, self._count / 16):
+        if cloud.size < 60:
             raise UntrustedError("its level sets cannot be integrated accurately")
 
     def _unit(self, level: float, proposal: tuple[Array, Array]) -> float:
@@ -206,12 +218,14 @@ class Levels:
         """The levels at which the table must be sound."""
         return self.grid[LEVELS // 2 - 6 : LEVELS // 2 + 7]
 
-    def _require_smooth(self) -> None:
-        central = self.central
-        inner = (self.t >= central[0]) & (self.t <= central[-1])
-        if len(self.t) < 9 or np.isin(central, self.t).mean() < 0.7:
+    def _checked(self, is_local: bool) -> "Levels":
+        low, high = (self._core.chart.plausible if is_local else self.central)[[0, -1]]
+        inner = (self.t >= low) & (self.t <= high)
+        covered = inner.sum() >= 4 if is_local else np.isin(self.central, self.t).mean() >= 0.7
+        if len(self.t) < 9 or not covered:
             raise UntrustedError("its level sets cannot be integrated accurately")
         for first in (0, 1):
             spline = CubicSpline(self.t[first::2], self.log_g[first::2], extrapolate=False)
             if (np.abs(spline(self.t) - self.log_g)[inner] > ROUGH).any():
                 raise UntrustedError("it changes abruptly from one value of the focus to the next")
+        return self

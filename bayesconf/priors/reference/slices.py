@@ -37,7 +37,7 @@ class Lines(Slicer):
         self._boxed, self._open, self.size = axes[is_boxed], axes[~is_boxed], len(axes)
         self.log_unit = float(np.log(np.diff(bounds[:, self._boxed], axis=0)).sum())
         # Collinear coordinates are sheared as the information suggests, with one observation.
-        directions = np.linalg.inv(core.frame.basis)[:, self._open]
+        directions = core.terms.projection[:, self._open]
         origin = np.zeros((1, core.frame.size))
         root = np.linalg.cholesky(kernels.information(chart.expectation, core.frame, origin)[0])
         floor = np.diag(chart.is_curved[self._open] * 1.0)
