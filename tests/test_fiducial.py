@@ -27,6 +27,15 @@ def test_a_normal_mean_gives_students_t_and_covers():
     assert study.summary()["coverage"][0] == pytest.approx(0.95, abs=0.02)
 
 
+def test_a_large_sample_keeps_the_tilt_of_its_jacobian():
+    y = np.random.default_rng(0).exponential(size=3000)
+    with pm.Model():
+        pm.Exponential("y", 1 / pm.HalfFlat("root") ** 0.01, observed=y)
+        found = fiducial("root")
+    exact = stats.invgamma(3000, scale=y.sum())
+    assert found.cdf(exact.ppf(SHARES) ** 100) == pytest.approx(SHARES, abs=0.002)
+
+
 def test_the_length_problem_has_steins_bias():
     found, size = fiducial("psi", models.paper_length()), (table("length")["y"] ** 2).sum()
     assert found.cdf(np.sqrt(stats.ncx2.ppf(SHARES, 10, size))) == pytest.approx(SHARES, abs=0.002)

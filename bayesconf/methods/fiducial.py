@@ -19,6 +19,7 @@ from bayesconf.errors import ImproperPosteriorError
 from bayesconf.likelihood import kernels
 from bayesconf.likelihood.batching import map_rows
 from bayesconf.likelihood.frame import Frame
+from bayesconf.likelihood.linalg import cholesky
 from bayesconf.likelihood.problem import Problem
 from bayesconf.likelihood.sample import Fitted, Sample
 from bayesconf.methods.base import Method
@@ -32,6 +33,8 @@ _DERIVATION = (
 )
 #: The step of central differences, in standard errors.
 _STEP = 1e-4
+#: The cost of one Jacobian above which a linear stand-in is tried.
+_COSTLY = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,11 +45,29 @@ class _Jacobian(Prior):
     function: Function
     data: Data
     name: str = "fiducial"
+    is_linear: bool = False
 
     def density(self, problem: Problem) -> Density:
         size = problem.frame.size
-        cost = (4 * problem.model.cost + size) * size
+        cost = size if self.is_linear else (4 * problem.model.cost + size) * size
         return Density(problem, Partial(self.function, self.data), cost, is_regular=True)
+
+    def simplified(self, sample: Sample) -> "_Jacobian":
+        """With many observations the log is linear wherever the likelihood has any mass."""
+        density, fit = self.density(sample.problem), sample.fits.fit
+        if density.cost < _COSTLY or fit.status[0] != Status.OK or sample.problem.is_rugged:
+            return self
+        size = fit.z.shape[1]
+        noise = 1.5 * np.random.default_rng(0).standard_normal((32 + 4 * size, size))
+        moves = np.linalg.solve(cholesky(fit.curvature)[0].T, noise.T).T
+        logs, design = density(fit.z + moves), np.column_stack([np.ones(len(moves)), moves])
+        if not np.isfinite(logs + moves.sum()).all():
+            return self
+        slope = np.linalg.lstsq(design, logs)[0]
+        if (logs - design @ slope).std() > 3e-3:
+            return self
+        line = Partial(_linear, fit.z[0], slope[1:], 8 * logs.std())
+        return replace(self, function=line, data=(), is_linear=True)
 
     def of_row(self, sample: Sample, row: int) -> "_Jacobian":
         return replace(self, data=tuple(values[row] for values in sample.data))
@@ -86,7 +107,7 @@ class Fiducial(Method):
         if sample.is_study:
             return _fit_replicates(self.settled or self.for_study(sample, ()).settled, sample)
         try:
-            found = posterior.analyse(self._jacobian(sample), sample)
+            found = posterior.analyse(self._jacobian(sample).simplified(sample), sample)
         except ImproperPosteriorError as error:
             cause = str(error).partition("improper: ")[2].partition(". ")[0]
             raise ImproperPosteriorError(
@@ -132,6 +153,10 @@ def _fit_replicates(bayes: Bayes, sample: Sample) -> Fitted:
         status[row] = alone.draw(alone.target(sample.subset(np.array([row]))), keep_alone)[0]
     status[is_done] = Status.OK
     return Fitted(marginals.score, status=status, quantile=marginals.quantile)
+
+
+def _linear(centre: Tensor, slope: Tensor, limit: Tensor, data: Any, z: Tensor) -> Tensor:
+    return jnp.clip((z - centre) @ slope, -limit, limit)
 
 
 def _at_points(function: Function, data: Any, z: Tensor) -> Tensor:
