@@ -68,7 +68,7 @@ def _diagonal(
     (centre_a, scale_a, *_), (centre_b, scale_b, *_) = parts(a), parts(b)
     _, scale, *limits = parts(at)
     shift, stretch = (centre_a - centre_b) / scale, (scale_a - scale_b) / scale
-    each = sum(
+    each: Tensor = sum(
         _form(tables[side], side * limits[side > 0], side * shift, stretch) for side in tables
     )
     if len(tables) == 2:

@@ -95,7 +95,7 @@ def designs(censoring: Any, names: list[str]) -> dict[str, Any]:
 
 def _limits(rv: Variable, data: Array, placeholders: list[Variable]) -> dict[int, Array]:
     """The value of each bound that is known and can be reached."""
-    found = {}
+    found: dict[int, Array] = {}
     for side, bound in zip((-1, 1), distributions.arguments(rv)[-2:], strict=True):
         if not sources([bound], placeholders):
             limit = np.broadcast_to(evaluate([bound])[0], data.shape).astype(float)
@@ -145,7 +145,7 @@ def read_censoring(
             "its true limit on at least one side"
         )
     side = sides[0]
-    flags = limits.get(side, np.inf) == data
+    flags = np.asarray(data == limits.get(side, np.inf))
     if stated is not None and kind is None:
         return with_limit(rv, side, _fixed_times(name, stated, data, flags, side)), None
     fields: dict[str, Any]
@@ -159,7 +159,7 @@ def read_censoring(
     else:
         is_discrete = not distributions.base(rv).dtype.startswith("float")
         fields = _reverse_kaplan_meier(side * data.astype(float), flags, side, is_discrete)
-    placeholder = pt.tensor(f"{name}_censored", dtype="int64", shape=data.shape)
+    placeholder = pt.TensorType("int64", data.shape)(name=f"{name}_censored")
     design = Censoring(side, placeholder, flags.astype(np.int64), **fields)
     return with_limit(rv, side, side * np.inf), design
 

@@ -15,7 +15,8 @@ _KNOWN = ("Poisson", "Bernoulli", "Binomial", "Multinomial")
 
 
 def read_counts(terms: list[Term]) -> Counts | None:
-    natural, trials, groups = [], [], []
+    natural, trials = [], []
+    groups: list[Array] = []
     for term in terms:
         name, values = distributions.family(term.rv), distributions.arguments(term.rv)
         if name not in _KNOWN or distributions.is_custom(term.rv):

@@ -53,7 +53,8 @@ class Simulator:
     @cached_property
     def steps(self) -> list[tuple[Sampler, Array]]:
         """The order of a recursion: an element is ready when no undrawn one can affect it."""
-        rng, blocks, steps = np.random.default_rng(0), self._templates(_VARIANTS), []
+        rng, blocks = np.random.default_rng(0), self._templates(_VARIANTS)
+        steps: list[tuple[Sampler, Array]] = []
         undrawn = {s: np.ones(prod(s.term.elements), dtype=bool) for s in self._recursive}
         for sampler in self._recursive:
             term = sampler.term

@@ -82,6 +82,6 @@ def stabilised(rv: Variable) -> Variable:
     if name not in _FORMULAS or distributions.is_custom(rv):
         return rv
     node = rv.owner.clone()
-    node.op = object.__new__(_subclass(type(rv.owner.op), name))
+    node.op = object.__new__(_subclass(rv.owner.op.__class__, name))
     node.op.__dict__.update(rv.owner.op.__dict__)
     return node.outputs[rv.index]

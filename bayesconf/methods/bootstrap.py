@@ -69,7 +69,7 @@ class Bootstrap(Method):
             if table is None or np.isfinite(table[0]).sum() < 2:
                 status[row] = Status.INACCURATE
             else:
-                tables[row] = table
+                tables[int(row)] = table
         scale = problem.focus.scale
 
         def score(psi: Array, rows: Array) -> Array:

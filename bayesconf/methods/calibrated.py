@@ -198,7 +198,7 @@ class Calibrated(Method):
         # Intervals reach well past the estimates, so the law must repeat itself exactly there.
         far = plan.truth + 4 * np.median(profile.spread) * np.array([-1.0, 1.0])
         ends = profile.at(np.clip(far, *plan.edges), np.zeros(2, dtype=int))
-        is_pivotal = place == plan.truth and is_answer(ends.status).all()
+        is_pivotal = bool(place == plan.truth and is_answer(ends.status).all())
         is_pivotal = is_pivotal and all(
             shared.repeats(law(x, float(problem.focus.line(x[None])[0]), 256)[0]) for x in ends.z
         )

@@ -6,10 +6,10 @@ from jax.scipy.linalg import solve_triangular
 from bayesconf._types import Tensor
 
 
-def log_pivots(matrix: Tensor, vector: Tensor | None = None) -> tuple[Tensor, Tensor]:
+def log_pivots(matrix: Tensor, vector: Tensor | None = None, floor: float = 1e-14) -> tuple[Tensor, Tensor]:
     """The logs of the Cholesky pivots, which sum to the log determinant; and v' inverse v.
 
-    They are minus infinity where rounding leaves the matrix singular, and NaN only if it has
+    They are minus infinity below ``floor`` times the diagonal, and NaN only if the matrix has
     a NaN. Small matrices are eliminated in line, which JAX vectorises across a batch.
     """
     vector = jnp.zeros(len(matrix)) if vector is None else vector
@@ -25,6 +25,6 @@ def log_pivots(matrix: Tensor, vector: Tensor | None = None) -> tuple[Tensor, Te
             form = form + vector[0] ** 2 / rest[0, 0]
             rest, vector = rest[1:, 1:] - rest[1:, :1] * ratios, vector[1:] - vector[0] * ratios
         pivots = jnp.stack(found)
-    positive = pivots > 1e-14 * jnp.diagonal(matrix)
+    positive = pivots > floor * jnp.diagonal(matrix)
     logs = jnp.where(positive, jnp.log(jnp.where(positive, pivots, 1.0)), -jnp.inf)
     return jnp.where(jnp.isnan(jnp.diagonal(matrix)), jnp.nan, logs), form

@@ -43,7 +43,8 @@ def find_pole(density: Density) -> Pole | None:
     space, linear = frame.space, ~frame.space.is_curved
     if not linear.any():
         return None
-    origin, candidates = np.zeros(frame.size), []
+    origin = np.zeros(frame.size)
+    candidates: list[tuple[Array, Array]] = []
     subsets = [space.owners == k for k in range(min(len(space.parameters), 12))] + [linear]
     try:
         subsets.insert(0, problem.focus.involved)

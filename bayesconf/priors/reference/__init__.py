@@ -78,7 +78,7 @@ class Reference(Prior):
                 "so it cannot be taken on its own. Make the first entries one group, by putting "
                 "them in a list, or leave out order=."
             )
-        details = found.details | {"bounds": dict(self.bounds or {})}
+        details: dict[str, Any] = found.details | {"bounds": dict(self.bounds or {})}
         if model.expectation.approximation:
             details["derivation"] += f", from {model.expectation.approximation}"
         if self.bounds:
@@ -97,7 +97,7 @@ class Reference(Prior):
         if not all(isinstance(entry, str) for entry in entries):
             raise InputError("In order=, only the first nuisance entry can be a group.")
         fixed, grouped = (
-            tuple(int(j) for name in names for j in model.space.coordinates(name, "order"))
+            tuple(int(j) for name in names for j in model.space.coordinates(str(name), "order"))
             for names in (entries, first)
         )
         if len({*fixed, *grouped}) < len(fixed) + len(grouped):

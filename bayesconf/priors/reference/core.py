@@ -45,7 +45,9 @@ class Terms:
         """log(sqrt(det J) s), log s, a term for the removed factors, and the removed pivots."""
         z, removed = self.projection @ (u - self.frame.origin), self.drift.shape[1]
         slope = jax.grad(lambda z: self.scale.to_line(self.focus(self.frame.theta(z)), jnp))(z)
-        logs, variance = log_pivots(kernels.traced_information(self.diagonal, self.frame, z), slope)
+        information = kernels.traced_information(self.diagonal, self.frame, z)
+        # log s is averaged over whole level sets, so it must keep several digits.
+        logs, variance = log_pivots(information, slope, 1e-11)
         log_s = 0.5 * jnp.log(variance)
         values = jnp.stack([0.5 * logs[removed:].sum() + log_s, log_s, -self.tilt @ z])
         values = values + (self.drift * jnp.where(self.drift == 0, 0.0, logs[:removed])).sum(1)

@@ -61,7 +61,8 @@ class Coordinates:
 
     def peel(self, candidates: list[int], ordering: Ordering) -> list[int]:
         """Remove coordinates that factorise for as long as any does; the first is the last."""
-        kept, removed = list(range(len(self.anchor))), []
+        kept = list(range(len(self.anchor)))
+        removed: list[int] = []
         while True:
             left = [j for j in candidates if j in kept]
             j = next((j for j in ordering.may_remove(left) if self.factorises(j, kept)), None)
