@@ -31,7 +31,7 @@ with pm.Model():
     )
 entry.finish(
     f"The flow changed (p = {test.pvalue:.2g}, from {test.draws:,} simulations), and the 95% set "
-    f"for its last year before that is {interval(both['auto'])}. Such sets cover as follows: "
+    f"for the last year before the change is {interval(both['auto'])}. Such sets cover as follows: "
     f"{coverages(study)}; with the smallest change studied, {coverages(study, -1)}.",
     both,
     study,

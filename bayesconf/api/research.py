@@ -12,6 +12,7 @@ from bayesconf.api.resolve import (
 )
 from bayesconf.bridge.model import GraphModel, context_model
 from bayesconf.errors import InputError
+from bayesconf.foci.base import Special
 from bayesconf.likelihood.problem import Problem
 from bayesconf.priors import Prior
 from bayesconf.priors.view import DerivedPrior, FocusPrior, fisher_information, implied
@@ -75,4 +76,6 @@ def implied_prior(
     read = read_model(
         model, distribution.focus if focus is None else focus, random, potentials, censoring
     )
+    if isinstance(read, Special):
+        raise InputError(f"An implied prior needs one continuous focus, not {read.kind}.")
     return implied(distribution, observed_sample(read, 0).profile)

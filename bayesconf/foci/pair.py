@@ -167,7 +167,7 @@ def _simulated(both: PairProfile, z: Array, seeds: Array, count: int) -> Array:
 
 @dataclass(frozen=True)
 class _Levels(Procedure):
-    """The level at which the true pair enters each region, signed by the first focus's side."""
+    """The level at which the true pair enters each region, with a sign drawn at random."""
 
     name: str
     procedure: Procedure
@@ -193,31 +193,23 @@ class _Levels(Procedure):
     def fit(self, sample: Sample) -> Fitted:
         own = ordinary(sample)
         find = self._of_posteriors if isinstance(self.procedure, Bayes) else self._of_deviances
-        pvalues, centres, status, method = find(own)
+        pvalues, status, method = find(own)
         # A rank test has its size when a p-value equal to the allowance rejects.
-        scores = np.where(self.truth[0] < centres, 1, -1) * ndtri(pvalues / 2) * (1 + 1e-8)
+        scores = np.where(sample.seeds % 2, 1, -1) * ndtri(pvalues / 2) * (1 + 1e-8)
         return Fitted(lambda psi, rows: scores[rows], status=status, method=method)
 
-    def _of_deviances(self, sample: Sample) -> tuple[Array, Array, Array, str]:
+    def _of_deviances(self, sample: Sample) -> tuple[Array, Array, str]:
         fit, target = sample.fits.fit, np.tile(self.truth, (len(sample), 1))
         deviances = sample.shared("pair", lambda: self.both.deviance(sample.fits, target))
         pvalues = np.exp(-deviances / 2)
         if self.inner and len(rows := np.flatnonzero(~np.isnan(deviances))):
             simulated = _simulated(self.both, fit.z[rows], sample.seeds[rows], self.inner)
             pvalues[rows] = exceedance(simulated, deviances[rows])
-        return (
-            pvalues,
-            self.both.line(fit.z)[:, 0],
-            fit.status,
-            "simulated" if self.inner else "profile",
-        )
+        return pvalues, fit.status, "simulated" if self.inner else "profile"
 
-    def _of_posteriors(self, sample: Sample) -> tuple[Array, Array, Array, str]:
+    def _of_posteriors(self, sample: Sample) -> tuple[Array, Array, str]:
         assert isinstance(self.procedure, Bayes)
-        target, (pvalues, centres) = (
-            self.procedure.target(sample),
-            np.full((2, len(sample)), np.nan),
-        )
+        target, pvalues = self.procedure.target(sample), np.full(len(sample), np.nan)
         scales = self.both.foci[0].scale, self.both.foci[1].scale
 
         def keep(rows: Array, first: Array, weights: Array, z: Array) -> None:
@@ -226,6 +218,6 @@ class _Levels(Procedure):
             for row, t, own in zip(rows, lines, weights, strict=True):
                 chart, heights, marks, levels = density_table(scales, t, own)
                 at = ndimage.map_coordinates(heights, chart.index(*self.truth[:, None]), order=1)
-                pvalues[row], centres[row] = 1 - np.interp(at[0], marks, levels), chart.middle
+                pvalues[row] = 1 - np.interp(at[0], marks, levels)
 
-        return pvalues, centres, self.procedure.draw(target, keep), "importance sampling"
+        return pvalues, self.procedure.draw(target, keep), "importance sampling"

@@ -191,7 +191,7 @@ def _tabulated(
     pieces = [np.linspace(a, b, n + 1) for a, b, n in zip(t[:-1], t[1:], cuts, strict=True)]
     if law.future.is_discrete:
         # The edges of a count's cells are all that matters of it.
-        edges = np.round(scale.from_line(np.concatenate(pieces)))
+        edges: Any = np.round(scale.from_line(np.concatenate(pieces)))
         pieces = [scale.to_line(np.concatenate([edges + 0.5, edges[[0]] - 0.5])), t[[0, -1]]]
     t = np.unique(np.concatenate(pieces))
     t = t[np.isfinite(t)]
