@@ -58,7 +58,9 @@ class Observations:
         self.shapes = [term.elements for term in self.terms]
         # A wide table is more likely a few groups side by side than a few long observations.
         self.units = [
-            shape[:1] if shape and shape[0] > max(model.space.size, int(np.prod(shape[1:]))) else shape
+            shape[:1]
+            if shape and shape[0] > max(model.space.size, int(np.prod(shape[1:])))
+            else shape
             for shape in self.shapes
         ]
 
