@@ -111,7 +111,7 @@ def coverage(
     options = {"random": random, "potentials": potentials, "censoring": censoring}
 
     chosen_priors, chosen_methods = as_procedures(priors, methods)
-    procedures = (*(Bayes(p.name, p) for p in chosen_priors), *chosen_methods)
+    procedures = (*(Bayes(p.name, p, shares_points=True) for p in chosen_priors), *chosen_methods)
     count = check_count(replicates, "replicates")
     questions = Questions(_levels(widths), _nulls(null), _loss(loss))
     _check_stopping(exact, target_mcse)

@@ -9,6 +9,7 @@ from bayesconf._types import Array
 from bayesconf.bayes import importance, nuts
 from bayesconf.bayes.marginal import Marginal
 from bayesconf.bayes.proposal import Proposal, standard_points
+from bayesconf.bayes.surrogate import cheapened
 from bayesconf.bayes.target import Target
 from bayesconf.bayes.weights import effective_size, normalise, pareto_k
 from bayesconf.errors import ConvergenceError
@@ -34,7 +35,7 @@ def integrate(target: Target, proposal: importance.AnyProposal) -> Integral:
     """By importance sampling if a proposal can be adapted to the posterior, else by NUTS."""
     proposal, cloud = _adapted(target, proposal)
     efficiency = float(effective_size(cloud.weights)[0]) / cloud.weights.shape[1]
-    found = _by_importance(target, proposal) if efficiency > 0.02 else None
+    found = _by_importance(cheapened(target, cloud), proposal) if efficiency > 0.02 else None
     return found or by_nuts(target, 0, cloud.z[0], cloud.weights[0], TARGET_ERROR)
 
 
@@ -62,7 +63,7 @@ def _by_importance(target: Target, proposal: importance.AnyProposal) -> Integral
     rng = np.random.default_rng(target.sample.seeds[0])
     size, proposal = target.size, proposal.defended()
     cost = target.problem.model.cost + target.prior.cost + size**2 // 8
-    count = 2 ** int(np.clip(np.log2(2**25 / cost / _GROUPS), 9, 13))
+    count = 2 ** int(np.clip(np.log2(2**25 / cost / _GROUPS), 9, 12))
     row = np.zeros(1, dtype=int)
     mends = 6 if size <= 20 else 0
     for _ in range(6 + mends):

@@ -23,6 +23,8 @@ _STRIDE = 2.0
 _STAGES = 14
 #: A tail like x^(-1 - a) falls at the rate a. One with a below this counts as not integrable.
 _SLOWEST = 0.1
+#: A tail is not followed once its log density is this far down, where the density underflows.
+_DEPTH = 750.0
 _MOST_AXES = 16
 
 
@@ -109,6 +111,7 @@ def _follow(
         leak[live[doubtful]] = 0.0
         # Far beyond any scale of the data, a fall that is still quickening will go on.
         plunging = known & (stage >= (4 if is_log else 6)) & (fall > np.maximum(rate[live], 2))
+        plunging |= known & (best.value < modes.value[live] - _DEPTH)
         slope[live] = (best.z - z[live]) / (reach - distance[live])[:, None]
         z[live], distance[live], height[live], rate[live] = best.z, reach, now, fall
         live = live[known & ~steady & ~plunging]
@@ -137,6 +140,6 @@ def describe(frame: Frame, direction: Array) -> str:
     for i, label in enumerate(space.labels):
         if abs(change[i]) > 0.2 if space.is_curved[i] else label in names:
             scale, end = space.scale_of(i), np.copysign(np.inf, change[i])
-            place = "its bound" if scale is None else f"{scale.from_line(end):g}"
+            place = "an edge of its range" if scale is None else f"{scale.from_line(end):g}"
             parts.append(f"{label!r} goes to {place}")
     return " and ".join(parts[:4]) or "the parameters grow"

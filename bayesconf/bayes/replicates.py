@@ -1,6 +1,6 @@
 """Posteriors for the replicates of a study, each to about a thousand effective draws."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,9 +8,10 @@ from scipy.special import ndtr, ndtri
 
 from bayesconf._types import Array
 from bayesconf.bayes import importance, propriety
+from bayesconf.bayes.common import Common, Table
 from bayesconf.bayes.integrate import by_nuts
 from bayesconf.bayes.target import Target
-from bayesconf.bayes.weights import is_reliable, normalise
+from bayesconf.bayes.weights import NEEDED, is_reliable, normalise
 from bayesconf.errors import ConvergenceError
 from bayesconf.likelihood.linalg import dot
 from bayesconf.likelihood.sample import Fitted, Procedure, Sample
@@ -19,52 +20,65 @@ from bayesconf.priors.poles import Pole
 from bayesconf.results.scale import Scale
 from bayesconf.results.status import Status
 
-#: Sobol points are more even than independent draws, so this many are worth over a thousand.
-_NEEDED = 550
-_PILOT_CHECKS = 12
+_PILOT_CHECKS = 4
 
 #: ``keep(rows, t, weights, z)`` receives the weighted draws of some data sets, and their foci.
 Keep = Callable[[Array, Array, Array, Array], None]
 
 
+@dataclass(frozen=True)
+class _Draws:
+    """Weighted draws of the focus, with a row for each data set."""
+
+    t: Array
+    weights: Array
+
+    def at(self, t: Array, rows: Array) -> Array:
+        return dot(self.weights[rows], self.t[rows] <= t[:, None])
+
+    def inverse(self, shares: Array, rows: Array) -> Array:
+        t = self.t[rows]
+        order = np.argsort(t, axis=1)
+        reached = np.take_along_axis(self.weights[rows], order, axis=1).cumsum(axis=1)
+        ranks = (reached[:, None, :-1] < shares[..., None]).sum(axis=2)
+        return np.take_along_axis(t, np.take_along_axis(order, ranks, axis=1), axis=1)
+
+
 class Marginals:
-    """Weighted draws of the focus, in groups of data sets that have equally many."""
+    """The distributions of the focus for the data sets of a sample, gathered in groups."""
 
     def __init__(self, count: int, scale: Scale) -> None:
         self._scale = scale
-        self._groups: list[tuple[Array, Array]] = []
+        self._groups: list[_Draws | Table] = []
         self._group, self._place = np.full(count, -1), np.zeros(count, dtype=int)
 
     def add(self, rows: Array, t: Array, weights: Array, z: Array | None = None) -> None:
-        self._group[rows], self._place[rows] = len(self._groups), np.arange(len(rows))
-        self._groups.append((t, weights))
+        self.include(rows, _Draws(t, weights))
 
-    def _each(self, rows: Array) -> list[tuple[Array, Array, Array]]:
-        found = []
+    def include(self, rows: Array, group: _Draws | Table) -> None:
+        self._group[rows], self._place[rows] = len(self._groups), np.arange(len(rows))
+        self._groups.append(group)
+
+    @property
+    def missing(self) -> Array:
+        return np.flatnonzero(self._group < 0)
+
+    def _each(self, rows: Array) -> Iterator[tuple[Array, _Draws | Table, Array]]:
         for group in np.unique(self._group[rows][self._group[rows] >= 0]):
             members = np.flatnonzero(self._group[rows] == group)
-            t, weights = self._groups[group]
-            place = self._place[rows[members]]
-            whole = np.array_equal(place, np.arange(len(t)))
-            found.append((members, t, weights) if whole else (members, t[place], weights[place]))
-        return found
+            yield members, self._groups[group], self._place[rows[members]]
 
     def score(self, psi: Array, rows: Array) -> Array:
         z, line = np.full(len(rows), np.nan), self._scale.to_line(psi)
-        for members, t, weights in self._each(rows):
-            z[members] = ndtri(np.clip(dot(weights, t <= line[members, None]), 0, 1))
+        for members, group, places in self._each(rows):
+            z[members] = ndtri(np.clip(group.at(line[members], places), 0, 1))
         return z
 
     def quantile(self, score: Array, rows: Array) -> Array:
         """For scores of shape (rows, levels)."""
         line = np.full(score.shape, np.nan)
-        for members, t, weights in self._each(rows):
-            order = np.argsort(t, axis=1)
-            reached = np.take_along_axis(weights, order, axis=1).cumsum(axis=1)
-            for column, wanted in enumerate(ndtr(score[members]).T):
-                rank = np.minimum((reached < wanted[:, None]).sum(axis=1), t.shape[1] - 1)
-                each = np.arange(len(t))
-                line[members, column] = t[each, order[each, rank]]
+        for members, group, places in self._each(rows):
+            line[members] = group.inverse(ndtr(score[members]), places)
         return np.asarray(self._scale.from_line(line))
 
 
@@ -76,8 +90,12 @@ class Bayes(Procedure):
     prior: Prior
     density: Density | None = None
     pole: Pole | None = None
+    #: Whether only the focus's marginal will be asked for, so that replicates can share points.
+    shares_points: bool = False
     #: Whether every replicate is checked for propriety, rather than only the irregular ones.
     checks_all: bool = False
+    #: Points for all the replicates, and this prior's number there.
+    common: tuple[Common, int] | None = None
     batch = 1000
 
     def for_study(self, pilot: Sample, truth: Sequence[Array]) -> "Bayes":
@@ -89,7 +107,17 @@ class Bayes(Procedure):
         if len(rows) and not density.is_proper:
             modes, count = target.modes(rows)
             checks_all = bool(propriety.escapes(target, rows, modes.best_of(count)).any())
-        return replace(self, density=density, pole=target.pole, checks_all=checks_all)
+        settled = replace(self, density=density, pole=target.pole, checks_all=checks_all)
+        if not (self.shares_points and settled._starts_at_estimates(target)) or target.pole:
+            return settled
+        common = pilot.shared("common", lambda: Common.of(pilot))
+        if common is None or (number := common.enrol(density)) is None:
+            return settled
+        return replace(settled, common=(common, number))
+
+    def _starts_at_estimates(self, target: Target) -> bool:
+        problem = target.sample.problem
+        return target.problem is problem and not problem.is_rugged and not self.checks_all
 
     def target(self, sample: Sample) -> Target:
         return (
@@ -101,27 +129,28 @@ class Bayes(Procedure):
     def fit(self, sample: Sample) -> Fitted:
         target = self.target(sample)
         marginals = Marginals(len(sample), target.problem.focus.scale)
+        if self.common is not None:
+            common, number = self.common
+            for rows, table in sample.shared(common, lambda: common.tables(sample))[number]:
+                marginals.include(rows, table)
         return Fitted(
             marginals.score,
-            status=self.draw(target, marginals.add),
+            status=self.draw(target, marginals.add, marginals.missing),
             quantile=marginals.quantile,
             method="importance sampling",
         )
 
-    def draw(self, target: Target, keep: Keep) -> Array:
+    def draw(self, target: Target, keep: Keep, rows: Array | None = None) -> Array:
         """Hand each data set's weighted draws to ``keep``, and return the statuses."""
         sample = target.sample
         status = np.full(len(sample), Status.OK, dtype=np.int8)
-        pending = sample.rows
-        shareable = target.problem is sample.problem and not sample.problem.is_rugged
-        if shareable and not self.checks_all and target.pole is None:
-            pending = _around_estimates(target, keep)
-        elif shareable and not self.checks_all:
+        pending = sample.rows if rows is None else rows
+        if self._starts_at_estimates(target):
             fits = sample.fits.fit
-            regular, pending = (
-                np.flatnonzero((fits.status == Status.OK) == x) for x in (True, False)
-            )
-            for part in importance.slices(len(regular), 200 * target.size):
+            regular, pending = (pending[(fits.status[pending] == Status.OK) == x] for x in (1, 0))
+            if target.pole is None:
+                pending = np.union1d(pending, _around_estimates(target, regular, keep))
+            for part in importance.slices(len(regular) if target.pole else 0, 200 * target.size):
                 first = target.proposal(fits[regular[part]], 1, regular[part])
                 _round(target, regular[part], first, 0, keep, status)
         if len(pending):
@@ -129,30 +158,42 @@ class Bayes(Procedure):
         return status
 
 
-def _shared_clouds(target: Target) -> list[tuple[Array, Array, Array, Array]]:
-    """Points around each regular estimate, with their likelihoods. Every prior starts here."""
-    fits, count = target.sample.fits.fit, importance.schedule(target.size)[0][0]
-    regular = np.flatnonzero(fits.status == Status.OK)
-    clouds = []
-    for part in importance.slices(len(regular), count * target.size):
-        rows = regular[part]
-        proposal = target.laplace(fits[rows], 1, rows)
-        proposal = replace(proposal, factors=proposal.factors * (1 + 0.15 / np.sqrt(target.size)))
-        points = importance.pooled_points(target.sample.seeds[rows], count, target.size)
-        z, log_density = proposal.draw(points)
-        clouds.append((rows, z, target.loglik(z, rows) - log_density, target.focus(z)))
-    return clouds
+class _OwnClouds:
+    """Points around each regular estimate, with their likelihoods, for every prior that asks."""
+
+    def __init__(self, target: Target) -> None:
+        shape = len(target.sample), importance.schedule(target.size)[0][0]
+        self._target, self._is_known = target, np.zeros(shape[0], dtype=bool)
+        self._parts = np.empty((*shape, target.size)), np.empty(shape), np.empty(shape)
+
+    def __getitem__(self, rows: Array) -> tuple[Array, ...]:
+        target, count = self._target, self._parts[1].shape[1]
+        if len(fresh := rows[~self._is_known[rows]]):
+            proposal = target.laplace(target.sample.fits.fit[fresh], 1, fresh)
+            wider = proposal.factors * (1 + 0.15 / np.sqrt(target.size))
+            points = importance.pooled_points(target.sample.seeds[fresh], count, target.size)
+            z, log_density = replace(proposal, factors=wider).draw(points)
+            found = z, target.loglik(z, fresh) - log_density, target.focus(z)
+            for part, values in zip(self._parts, found, strict=True):
+                part[fresh] = values
+            self._is_known[fresh] = True
+            if len(fresh) == len(rows):
+                return found
+        return tuple(part[rows] for part in self._parts)
 
 
-def _around_estimates(target: Target, keep: Keep) -> Array:
-    """Settle the data sets that the shared points serve well, and return the others."""
-    pending = np.ones(len(target.sample), dtype=bool)
-    for rows, z, log_ratio, t in target.sample.shared("clouds", lambda: _shared_clouds(target)):
+def _around_estimates(target: Target, rows: Array, keep: Keep) -> Array:
+    """Settle the data sets that such points serve well, and return the others."""
+    clouds = target.sample.shared("clouds", lambda: _OwnClouds(target))
+    pending = np.ones(len(rows), dtype=bool)
+    for part in importance.slices(len(rows), importance.schedule(target.size)[0][0] * target.size):
+        z, log_ratio, t = clouds[rows[part]]
         weights = normalise(target.weigh(z, log_ratio))
-        good = is_reliable(weights, _NEEDED)
-        keep(rows[good], t[good], weights[good], z[good])
-        pending[rows[good]] = False
-    return np.flatnonzero(pending)
+        good = is_reliable(weights, NEEDED)
+        kept = slice(None) if good.all() else good
+        keep(rows[part][kept], t[kept], weights[kept], z[kept])
+        pending[part] = ~good
+    return np.asarray(rows[pending])
 
 
 def _adaptively(target: Target, rows: Array, keep: Keep, status: Array) -> None:
@@ -181,7 +222,7 @@ def _round(
     count = rounds[stage][0]
     for part in importance.slices(len(rows), count * max(target.size, proposal.components)):
         cloud = importance.sample(target, rows[part], proposal[part], count)
-        good = is_reliable(cloud.weights, _NEEDED * (1 if stage == 0 else 1.5))
+        good = is_reliable(cloud.weights, NEEDED * (1 if stage == 0 else 1.5))
         keep(cloud.rows[good], target.focus(cloud.z[good]), cloud.weights[good], cloud.z[good])
         if good.all():
             continue

@@ -5,6 +5,10 @@ import numpy as np
 from bayesconf._types import Array
 from bayesconf.likelihood.linalg import dot
 
+#: The effective draws for a replicate.
+#: Sobol points are more even than independent draws, so this many are worth over a thousand.
+NEEDED = 550
+
 
 def normalise(log_weights: Array) -> Array:
     """Weights that sum to one in each row; all zero for a row with no mass."""

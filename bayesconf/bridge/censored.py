@@ -3,7 +3,6 @@
 It depends on the parameters only through the standardised limit, so it is tabulated once.
 """
 
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -17,19 +16,11 @@ from scipy.integrate import cumulative_simpson
 
 from bayesconf._types import Array, Function, Tensor
 from bayesconf.bridge import distributions
+from bayesconf.bridge.families import standard_form
 from bayesconf.bridge.graphs import evaluate, sources
 from bayesconf.bridge.terms import Term
 from bayesconf.bridge.translate import translate
 
-#: The standard law and its mirror image, whether it is that of log y, and its location and scale.
-_FAMILIES: dict[str, tuple[str, str, bool, Callable[..., tuple[Any, Any]]]] = {
-    "Normal": ("norm", "norm", False, lambda centre, scale: (centre, scale)),
-    "LogNormal": ("norm", "norm", True, lambda centre, scale: (centre, scale)),
-    "Logistic": ("logistic", "logistic", False, lambda centre, scale: (centre, scale)),
-    "Gumbel": ("gumbel_r", "gumbel_l", False, lambda centre, scale: (centre, scale)),
-    "WeibullBeta": ("gumbel_l", "gumbel_r", True, lambda shape, scale: (pt.log(scale), 1 / shape)),
-    "Exponential": ("gumbel_l", "gumbel_r", True, lambda scale: (pt.log(scale), 1.0)),
-}
 _POINTS = 8192
 
 
@@ -78,13 +69,12 @@ def _diagonal(
 
 def censored_diagonal(term: Term) -> Function | None:
     """``diagonal(a, b, at)`` for fixed limits or type II censoring; None for another family."""
-    inner, *ends = distributions.arguments(term.rv)
-    if distributions.is_custom(inner) or distributions.family(inner) not in _FAMILIES:
+    if (form := standard_form(term.rv)) is None:
         return None
-    law, mirror, is_log, standardise = _FAMILIES[distributions.family(inner)]
-    centre, scale = map(pt.as_tensor, standardise(*distributions.arguments(inner)))
+    law, mirror, centre, scale = form.law, form.mirror, form.centre, form.scale
+    ends = distributions.arguments(term.rv)[1:]
     sides = [side for side, end in zip((-1, 1), ends, strict=True) if _can_bind(end, term)]
-    lines = [pt.log(pt.maximum(end, 0.0)) if is_log else end for end in ends]
+    lines = [pt.log(pt.maximum(end, 0.0)) if form.is_log else end for end in ends]
     limits = [(line - centre) / scale for line in lines]
     if (design := term.censoring) is not None:
         assert design.failures is not None

@@ -16,18 +16,13 @@ from bayesconf._types import Array, Function, Tensor
 from bayesconf.bridge import distributions
 from bayesconf.bridge.censored import censored_diagonal
 from bayesconf.bridge.censoring import with_limit
-from bayesconf.bridge.families import (
-    FAMILIES,
-    Family,
-    Parameters,
-    log_odds,
-    negative_binomial_diagonal,
-)
+from bayesconf.bridge.families import Family, Parameters, closed_form, information_form
 from bayesconf.bridge.graphs import evaluate, sources
 from bayesconf.bridge.quadrature import LOCATION_SCALE, Rule, flatten_guide, guide_for
 from bayesconf.bridge.searching import searching_guide
 from bayesconf.bridge.terms import Term, log_density
 from bayesconf.bridge.translate import translate
+from bayesconf.bridge.zeros import zero_diagonal
 from bayesconf.likelihood import kernels
 from bayesconf.likelihood.model import Expectation, as_diagonal
 
@@ -143,6 +138,14 @@ def _randomly_censored(term: Term, point: Values) -> Expectation:
     )
 
 
+def _single(rv: Variable) -> Variable:
+    """One observation, to stand for all those that share its parameters."""
+    try:
+        return distributions.remade(rv, lambda x: x, (1,) * rv.ndim, rv.ndim)
+    except NotImplementedError:
+        return rv
+
+
 def _term_expectation(term: Term, point: Values) -> Expectation:
     rv, name, count = term.rv, distributions.family(term.rv), prod(term.elements)
     if term.censoring is not None:
@@ -151,14 +154,14 @@ def _term_expectation(term: Term, point: Values) -> Expectation:
         axis = -rv.owner.op.ndim_supp
         parts = zip(distributions.arguments(rv), np.split(term.data, [1], axis=axis), strict=False)
         return expectation([replace(term, rv=part, data=data) for part, data in parts], point)
-    if name in FAMILIES:
-        family, values = FAMILIES[name], distributions.arguments(rv)
-        if family.logit is not None:
-            values[family.logit] = log_odds(values[family.logit])
+    if (form := closed_form(rv)) is not None:
+        family, values = form
         closed = Partial(_closed_form, _Plan(count, family))
         cross = Partial(_through, translate(term.theta, values), closed)
         return Expectation(cross, as_diagonal(cross), term.data.size, term.data.size)
 
+    sizes = [np.shape(x) for x in evaluate(distributions.slots(rv), point)]
+    is_common = all(prod(size) == 1 or not set(size) & set(term.elements) for size in sizes)
     is_standard = name in LOCATION_SCALE and name != "TruncatedNormal"
     if is_standard:
         values = distributions.arguments(rv)
@@ -170,6 +173,8 @@ def _term_expectation(term: Term, point: Values) -> Expectation:
         ]
         inputs = [value.type() for value in values]
         generic = distributions.with_slots(rv, dict(zip(values, inputs, strict=True)))
+        if is_common and not rv.owner.op.ndim_supp:
+            generic = _single(generic)
     guide, is_custom = guide_for(generic), distributions.has_custom(rv)
     if guide is None and not (is_custom and not term.corners and term.is_elementwise(point)):
         return UNKNOWN
@@ -187,7 +192,7 @@ def _term_expectation(term: Term, point: Values) -> Expectation:
         single = distributions.with_slots(density, {y: pt.zeros((1,) * rv.ndim, dtype=rv.dtype)})
         spread = [pt.cast(x, "float64") + pt.zeros_like(single) for x in map(pt.as_tensor, numbers)]
         guiding = translate(inputs, spread)
-        rows = count if any(np.size(x) > 3 for x in evaluate(values, point)) else 1
+        rows = 1 if is_common else count
     active = tuple(i for i, value in enumerate(values) if sources([value], term.theta))
     plan = _Plan(count, None, rule, active, LOCATION_SCALE.get(name, (0, 0)))
     parameters = translate(term.theta, values)
@@ -197,10 +202,11 @@ def _term_expectation(term: Term, point: Values) -> Expectation:
         theta = tuple(point[x][None] for x in term.theta)
         if not np.isfinite(kernels.apply(cross, theta, theta, cost=cost)).all():
             return UNKNOWN
-    if name == "NegBinomial":
-        size, p = distributions.arguments(rv)
-        closed = Partial(_closed_form, _Plan(count, Family(negative_binomial_diagonal)))
-        diagonal = Partial(_through, translate(term.theta, [size, log_odds(p)]), closed)
+    if (form := information_form(rv)) is not None:
+        closed = Partial(_closed_form, _Plan(count, form[0]))
+        diagonal = Partial(_through, translate(term.theta, form[1]), closed)
+        return Expectation(cross, diagonal, cost, 12 * rows)
+    if (diagonal := zero_diagonal(term)) is not None:
         return Expectation(cross, diagonal, cost, 12 * rows)
     if name == "Censored" and (diagonal := censored_diagonal(term)) is not None:
         return Expectation(cross, diagonal, cost, 4 * rows)

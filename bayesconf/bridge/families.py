@@ -6,6 +6,8 @@ and keeps only the terms that involve both.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +16,7 @@ from jax.scipy.special import i0e, i1e
 from pytensor.graph.basic import Variable, equal_computations
 
 from bayesconf._types import Tensor
+from bayesconf.bridge import distributions
 from bayesconf.bridge.graphs import op_name
 from bayesconf.likelihood.special import digamma, gammaln, log, multiply, sigmoid, softplus
 
@@ -146,6 +149,28 @@ def negative_binomial_diagonal(a: Parameters, b: Parameters, at: Parameters) -> 
     return -0.5 * (size * share * jnp.square(log_ratio) + of_size * jnp.square(a[0] - b[0]))
 
 
+def closed_form(rv: Variable) -> tuple[Family, list[Variable]] | None:
+    """The family of a variable with a formula for K, and its parameters as that takes them."""
+    family, values = FAMILIES.get(distributions.family(rv)), distributions.arguments(rv)
+    if family is not None and family.logit is not None:
+        values[family.logit] = log_odds(values[family.logit])
+    return None if family is None else (family, values)
+
+
+def information_form(rv: Variable) -> tuple[Family, list[Variable]] | None:
+    """The same for the information alone; the formula takes the parameters at a, b and at."""
+    if distributions.family(rv) == "NegBinomial":
+        size, p = distributions.arguments(rv)
+        return Family(negative_binomial_diagonal), [size, log_odds(p)]
+    found = closed_form(rv)
+    return found and (_ignoring_at(found[0]), found[1])
+
+
+@cache
+def _ignoring_at(family: Family) -> Family:
+    return Family(lambda a, b, at: family.cross(a, b))
+
+
 #: The parameters of each family that set its mean or location, and not its spread or shape.
 LOCATIONS: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(
@@ -162,3 +187,35 @@ LOCATIONS: dict[str, tuple[int, ...]] = {
     "WeibullBeta": (1,),
     "Wald": (0,),
 }
+
+
+#: The standard law and its mirror image, whether it is that of log y, and its location and scale.
+_STANDARD: dict[str, tuple[str, str, bool, Callable[..., tuple[Any, Any]]]] = {
+    "Normal": ("norm", "norm", False, lambda centre, scale: (centre, scale)),
+    "LogNormal": ("norm", "norm", True, lambda centre, scale: (centre, scale)),
+    "Logistic": ("logistic", "logistic", False, lambda centre, scale: (centre, scale)),
+    "Gumbel": ("gumbel_r", "gumbel_l", False, lambda centre, scale: (centre, scale)),
+    "WeibullBeta": ("gumbel_l", "gumbel_r", True, lambda shape, scale: (pt.log(scale), 1 / shape)),
+    "Exponential": ("gumbel_l", "gumbel_r", True, lambda scale: (pt.log(scale), 1.0)),
+}
+
+
+@dataclass(frozen=True)
+class Standard:
+    """y, or log y, is a centre plus a scale times a draw from one of SciPy's standard laws."""
+
+    law: str
+    mirror: str
+    is_log: bool
+    centre: Variable
+    scale: Variable
+
+
+def standard_form(censored: Variable) -> Standard | None:
+    """That of the distribution inside a censored one, if it has such a form."""
+    inner = distributions.base(censored)
+    if distributions.is_custom(inner) or distributions.family(inner) not in _STANDARD:
+        return None
+    law, mirror, is_log, standardise = _STANDARD[distributions.family(inner)]
+    centre, scale = standardise(*distributions.arguments(inner))
+    return Standard(law, mirror, is_log, pt.as_tensor(centre), pt.as_tensor(scale))

@@ -20,7 +20,7 @@ from pytensor.tensor.elemwise import CAReduce, Elemwise
 
 from bayesconf._types import Tensor
 from bayesconf.errors import UnsupportedModelError
-from bayesconf.likelihood import incomplete, special
+from bayesconf.likelihood import incomplete, indexing, special
 
 
 def _is_plain(x: Any) -> bool:
@@ -85,6 +85,12 @@ def _widen(x: Any) -> Any:
     return x if getattr(x, "dtype", None) == np.float64 else jnp.asarray(x, dtype=float)
 
 
+def _takes_rows(node: Apply) -> bool:
+    """Whether this is x[i], for one vector i of whole numbers."""
+    is_first = tuple(getattr(node.op, "idx_list", (0,))) == (0,) and len(node.inputs) == 2
+    return is_first and node.inputs[1].ndim == 1 and "int" in node.inputs[1].dtype
+
+
 def jax_op(node: Apply) -> Callable[..., Any]:
     """The JAX function for a node; floating-point work is always in double precision."""
     op, name = node.op, type(node.op).__name__
@@ -97,6 +103,11 @@ def jax_op(node: Apply) -> Callable[..., Any]:
         return lambda x, *conditions: x
     if isinstance(op, CAReduce) and name == "Sum" and is_float:
         return lambda x: jnp.sum(x, axis=op.axis)
+    if name == "All" and node.inputs[0].ndim and not node.outputs[0].ndim:
+        # XLA reduces floats many times faster than booleans.
+        return lambda x: jnp.where(x, 0.0, 1.0).sum() == 0
+    if name.startswith("AdvancedSubtensor") and is_float and _takes_rows(node):
+        return indexing.take
     if isinstance(op, Elemwise):
         op = op.scalar_op
         name = type(op).__name__

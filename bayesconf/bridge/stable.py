@@ -1,8 +1,9 @@
-"""Log densities that stay accurate on the way to a limiting family.
+"""Log densities that are more accurate, or much quicker, than the general ones.
 
 The negative binomial, Student and beta-binomial densities tend to the Poisson, normal and binomial
 as one parameter grows. Data without overdispersion or heavy tails put the maximum there, and the
 usual formulas then subtract huge log-gamma values whose rounding errors look like modes.
+The rest skip the round trip through a link function, and the checks that it makes needless.
 """
 
 from collections.abc import Callable
@@ -13,11 +14,12 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 from pymc.logprob.abstract import _logprob
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.replace import clone_replace
 
 from bayesconf.bridge import distributions
-from bayesconf.bridge.families import log_odds
+from bayesconf.bridge.families import log_odds, standard_form
+from bayesconf.bridge.graphs import op_name
 
 
 def _stirling(x: Variable) -> Variable:
@@ -32,10 +34,50 @@ def _rising(a: Variable, y: Variable) -> Variable:
     return pt.switch(a > 30, series, pt.gammaln(a + y) - pt.gammaln(a) - y * pt.log(a))
 
 
+def _log_factorial(y: Variable) -> Variable:
+    """By a short recurrence and Stirling's series, in operations that vectorise."""
+    x = y + 9.0
+    below = pt.log(pt.mul(*(y + k for k in range(1, 9))))
+    return (x - 0.5) * pt.log(x) - x + 0.5 * np.log(2 * np.pi) + _stirling(x) - below
+
+
+def _behind(link: str, x: Variable) -> Variable | None:
+    """The argument of an inverse link function, if x is one."""
+    if op_name(x) == "DimShuffle":
+        inner = _behind(link, x.owner.inputs[0])
+        return None if inner is None else x.owner.op(inner)
+    return x.owner.inputs[0] if op_name(x) == link else None
+
+
+def _bernoulli(y: Variable, p: Variable) -> Variable | None:
+    if (odds := _behind("Sigmoid", p)) is None:
+        return None
+    return pt.switch((y < 0) | (y > 1), -np.inf, -pt.softplus((1 - 2 * y) * odds))
+
+
+def _binomial(y: Variable, n: Variable, p: Variable) -> Variable | None:
+    if (odds := _behind("Sigmoid", p)) is None:
+        return None
+    ways = _log_factorial(pt.cast(n, "float64")) - _log_factorial(y) - _log_factorial(n - y)
+    # Counting the rarer outcome keeps every digit when the other is nearly certain.
+    side = pt.switch(odds > 0, -1.0, 1.0)
+    rare = pt.switch(odds > 0, n - y, y)
+    value = ways + pt.switch(rare > 0, rare * side * odds, 0.0) - n * pt.softplus(side * odds)
+    return pt.switch((y < 0) | (y > n), -np.inf, value)
+
+
+def _poisson(y: Variable, mean: Variable) -> Variable:
+    if (log_mean := _behind("Exp", mean)) is not None:
+        value = pt.switch(y > 0, y * log_mean, 0.0) - mean
+    else:
+        value = check_parameters(pt.switch(y > 0, y * pt.log(mean), 0.0) - mean, mean >= 0)
+    return pt.switch(y < 0, -np.inf, value - _log_factorial(y))
+
+
 def _negative_binomial(y: Variable, size: Variable, p: Variable) -> Variable:
     odds = -log_odds(p)
     counted = pt.switch(y > 0, y * (odds + pt.log(size) - pt.softplus(odds)), 0.0)
-    value = _rising(size, y) + counted - size * pt.softplus(odds) - pt.gammaln(y + 1.0)
+    value = _rising(size, y) + counted - size * pt.softplus(odds) - _log_factorial(y)
     return check_parameters(pt.switch(y < 0, -np.inf, value), p >= 0, p <= 1, size > 0)
 
 
@@ -52,7 +94,10 @@ def _beta_binomial(y: Variable, n: Variable, a: Variable, b: Variable) -> Variab
     return check_parameters(pt.switch((y < 0) | (y > n), -np.inf, value), n >= 0, a > 0, b > 0)
 
 
-_FORMULAS: dict[str, Callable[..., Variable]] = {
+_FORMULAS: dict[str, Callable[..., Variable | None]] = {
+    "Bernoulli": _bernoulli,
+    "Binomial": _binomial,
+    "Poisson": _poisson,
     "NegBinomial": _negative_binomial,
     "StudentT": _student,
     "BetaBinomial": _beta_binomial,
@@ -65,11 +110,43 @@ def _subclass(kind: type, name: str) -> type:
     own = type(kind.__name__, (kind,), {})
 
     @_logprob.register(own)
-    def logp(op: Any, values: Any, *inputs: Variable, **_: Any) -> Variable:
+    def logp(op: Any, values: Any, *inputs: Variable, **options: Any) -> Variable:
         given = op.dist_params(op.make_node(*inputs))
-        return _FORMULAS[name](pt.cast(values[0], "float64"), *given)
+        found = _FORMULAS[name](pt.cast(values[0], "float64"), *given)
+        return _logprob.dispatch(kind)(op, values, *inputs, **options) if found is None else found
 
     return own
+
+
+def _log_normal_tail(x: Variable) -> Variable:
+    above = pt.log(pt.erfcx(pt.abs(x) / np.sqrt(2)) / 2) - x**2 / 2
+    return pt.switch(x > 0, above, pt.log1mexp(above))
+
+
+#: For each standard law, its log density and the log of its upper tail.
+_LAWS: dict[str, tuple[Callable[[Variable], Variable], ...]] = {
+    "norm": (lambda x: -(x**2 + np.log(2 * np.pi)) / 2, _log_normal_tail),
+    "logistic": (lambda x: x - 2 * pt.softplus(x), lambda x: -pt.softplus(x)),
+    "gumbel_l": (lambda x: x - pt.exp(x), lambda x: -pt.exp(x)),
+    "gumbel_r": (lambda x: -x - pt.exp(-x), lambda x: pt.log1mexp(-pt.exp(-x))),
+}
+
+
+def censored_density(rv: Variable, y: Variable) -> Variable | None:
+    """For a censored location-scale family, from tails that never round to zero."""
+    if distributions.family(rv) != "Censored" or (form := standard_form(rv)) is None:
+        return None
+    lower, upper = distributions.arguments(rv)[1:]
+    line = pt.log(y) if form.is_log else y
+    x = (line - form.centre) / form.scale
+    value = _LAWS[form.law][0](x) - pt.log(form.scale) - (line if form.is_log else 0.0)
+    if distributions.family(distributions.base(rv)) == "Exponential":
+        value = -form.centre - pt.exp(x)
+    value = pt.switch(pt.eq(y, upper), _LAWS[form.law][1](x), value)
+    if not isinstance(lower, Constant) or np.isfinite(lower.data).any():
+        value = pt.switch(pt.eq(y, lower), _LAWS[form.mirror][1](-x), value)
+    value = pt.switch((y < lower) | (y > upper) | pt.isnan(x), -np.inf, value)
+    return check_parameters(value, form.scale > 0)
 
 
 def stabilised(rv: Variable) -> Variable:

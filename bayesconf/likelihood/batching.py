@@ -20,8 +20,12 @@ def power_of_two(limit: float, largest: int) -> int:
 
 
 @cache
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    return jax.jit(lambda shared, rows: jax.vmap(lambda row: function(*shared, *row))(rows))
+def _compiled(function: Callable[..., Any], is_light: bool) -> Callable[..., Any]:
+    """A light call is mostly overhead, so it is compiled in haste."""
+    return jax.jit(  # type: ignore[no-any-return]
+        lambda shared, rows: jax.vmap(lambda row: function(*shared, *row))(rows),
+        compiler_options={"xla_backend_optimization_level": 0} if is_light else None,
+    )
 
 
 def to_device(tree: Any) -> Any:
@@ -63,7 +67,6 @@ def map_rows(
     count = len(leaves[0])
     large = power_of_two(_BUDGET / max(cost, 1), largest)
     small = max(large // 32, min(large, 4) if cost < _BUDGET // 64 else 1)
-    compiled = _compiled(function)
     pieces: list[list[Array]] = []
     start = 0
     with jax.enable_x64(True):
@@ -71,6 +74,7 @@ def map_rows(
             left = count - start
             size = large if count > 8 * small and left > 4 * small else small
             chunk = [_pad(leaf[start : start + size], size) for leaf in leaves]
+            compiled = _compiled(function, size * cost < _BUDGET // 16)
             result = compiled(shared, jax.tree.unflatten(structure, chunk))
             outputs, layout = jax.tree.flatten(result)
             pieces.append([np.asarray(output)[:left] for output in outputs])

@@ -14,6 +14,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from bayesconf._types import Array, Tensor
+from bayesconf.likelihood.indexing import sum_by, take
 
 #: The values of the blocks, with shape (blocks, width), and those of the border.
 Point = tuple[Tensor, Tensor]
@@ -29,6 +30,7 @@ class Layout:
     #: For each term of the joint density, its block; one past the last if it has none.
     owners: Array
     border: int = field(metadata={"static": True})
+    is_in_order: bool = field(metadata={"static": True})
 
     @classmethod
     def of(cls, pattern: sparse.csr_array, variables: Array) -> "Layout":
@@ -51,7 +53,9 @@ class Layout:
         places[border] = len(counts) * counts.max() + np.arange(border.sum())
         owners, entries = np.full(pattern.shape[0], len(counts)), kept.tocoo()
         owners[entries.row] = labels[entries.col]
-        return cls(places, np.arange(counts.max()) >= counts[:, None], owners, int(border.sum()))
+        padding = np.arange(counts.max()) >= counts[:, None]
+        is_in_order = not padding.any() and np.array_equal(places, np.arange(len(places)))
+        return cls(places, padding, owners, int(border.sum()), is_in_order)
 
     @property
     def width(self) -> int:
@@ -69,11 +73,12 @@ class Layout:
         return jnp.asarray(cells), jnp.asarray(unit[:, self.width :])
 
     def effects(self, point: Point) -> Tensor:
-        return jnp.concatenate([point[0].ravel(), point[1]])[self.places]
+        cells = jnp.concatenate([point[0].ravel(), point[1]])
+        return cells if self.is_in_order else take(cells, self.places)
 
     def by_block(self, values: Tensor, owners: Tensor) -> Tensor:
         """Sums over the first axis, with a last entry for whatever belongs to no block."""
-        return jax.ops.segment_sum(values, owners, len(self.padding) + 1)
+        return sum_by(values, owners, len(self.padding) + 1)
 
 
 def times(matrices: Tensor, others: Tensor) -> Tensor:

@@ -97,6 +97,7 @@ def values_at_points(
     """The log-likelihood of data set i at each of ``points[i]``; NaN becomes minus infinity."""
     count, length, size = points.shape
     tile = power_of_two(2**18 / (cost + size), 256)
+    tile = min(tile, length) if count > 1 and length == power_of_two(length, tile) else tile
     tiles = -(-length // tile)
     if length % tile:
         points = np.pad(points, ((0, 0), (0, tiles * tile - length), (0, 0)), mode="edge")
@@ -110,7 +111,7 @@ def values_at_points(
             (loglik, frame),
             (points[start : start + stride], take(data, owners[start : start + stride])),
             tile * (cost + size) // 2,
-            64,
+            2**14 // tile,
         )
         for start in range(0, max(len(points), 1), stride)
     ]

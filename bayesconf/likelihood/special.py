@@ -37,6 +37,14 @@ def with_partials(function: Elementwise, *partials: Elementwise) -> Elementwise:
     return lambda *inputs: wrapped(*(jnp.asarray(x, dtype=float) for x in inputs))
 
 
+def _power(x: Tensor, y: Tensor) -> Tensor:
+    """By exp and log, which XLA vectorises, as it does not its own power."""
+    sign = jnp.where(
+        x >= 0, 1.0, jnp.where(y == jnp.floor(y), 1 - 2 * (y - 2 * jnp.floor(y / 2)), jnp.nan)
+    )
+    return jnp.where((y == 0) | (x == 1), 1.0, sign * jnp.exp(y * jnp.log(jnp.abs(x))))
+
+
 multiply: Elementwise = with_partials(jnp.multiply, lambda _, x, y: y, lambda _, x, y: x)
 square: Elementwise = with_partials(jnp.square, lambda _, x: 2 * x)
 reciprocal: Elementwise = with_partials(jnp.reciprocal, lambda out, x: -square(out))
@@ -49,7 +57,7 @@ log: Elementwise = with_partials(jnp.log, lambda _, x: reciprocal(x))
 log1p: Elementwise = with_partials(jnp.log1p, lambda _, x: reciprocal(1 + x))
 sqrt: Elementwise = with_partials(jnp.sqrt, lambda out, x: 0.5 * reciprocal(out))
 power: Elementwise = with_partials(
-    jnp.power,
+    _power,
     lambda out, x, y: multiply(y, divide(out, x)),
     lambda out, x, y: multiply(out, log(x)),
 )

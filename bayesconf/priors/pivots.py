@@ -6,7 +6,9 @@ from jax.scipy.linalg import solve_triangular
 from bayesconf._types import Tensor
 
 
-def log_pivots(matrix: Tensor, vector: Tensor | None = None, floor: float = 1e-14) -> tuple[Tensor, Tensor]:
+def log_pivots(
+    matrix: Tensor, vector: Tensor | None = None, floor: float = 1e-14
+) -> tuple[Tensor, Tensor]:
     """The logs of the Cholesky pivots, which sum to the log determinant; and v' inverse v.
 
     They are minus infinity below ``floor`` times the diagonal, and NaN only if the matrix has

@@ -39,17 +39,23 @@ def declared(workload, seed=0):
 
 
 def study(workload, tool, replicates):
-    """A whole call, with its simulation and set-up, once a short one has compiled the kernels."""
+    """What each further replicate costs, with its simulation; the set-up is given apart."""
     import bayesconf as bc
 
     options = {"priors": (), "methods": (), "widths": False} | STUDIES[tool]
     options |= {"model": declared(workload), "truth": workload.truth, "progressbar": False}
-    warm = bc.coverage("psi", replicates=min(replicates, 1000), random_seed=1, **options).summary()
-    if warm["coverage"].isna().all():
+
+    def run(count):
+        return bc.coverage("psi", replicates=count, random_seed=1, **options).summary()
+
+    few = replicates // 10
+    if run(few)["coverage"].isna().all():
         return None
-    return timed(
-        lambda: bc.coverage("psi", replicates=replicates, random_seed=2, **options), replicates
-    )
+    # Replicates that need kernels of their own must not leave a compilation in the timed runs.
+    run(few + replicates)
+    short, long = (np.array(timed(lambda n=n: run(n))) for n in (few, few + replicates))
+    each = (long - short) / replicates
+    return [each[0], each[1], long[2], short[1] - few * each[1]]
 
 
 def repeated(replicate, seconds):

@@ -138,7 +138,10 @@ work <- function() confint(lmer(y ~ V1 + (1 | V2), d, REML = FALSE), "V1", quiet
 """
 TIMING = """
 invisible(work()); count <- 0; start <- proc.time()
-while ((proc.time() - start)[[3]] < {seconds}) {{ for (i in 1:{step}) work(); count <- count + {step} }}
+while ((proc.time() - start)[[3]] < {seconds}) {{
+  for (i in 1:{step}) work()
+  count <- count + {step}
+}}
 spent <- (proc.time() - start) / count
 cat(spent[[1]] + spent[[2]], spent[[3]], sum(gc()[, 6]) / 1024)
 """

@@ -69,17 +69,18 @@ def main():
     parser.add_argument("--replicates", type=int, default=20_000, help="a tenth for larger scales")
     parser.add_argument("--seconds", type=float, default=0.7, help="for which a peer is repeated")
     options, times = parser.parse_args(), {}
-    print(f"{'workload':16}{'tool':18}{'CPU ms':>12}{'wall ms':>12}{'peak GB':>9}")
+    print(f"{'workload':16}{'tool':18}{'CPU ms':>12}{'wall ms':>12}{'peak GB':>9}{'set-up s':>10}")
     for scale in options.scales:
         for name in options.workloads:
             label, count = f"{name} x{scale}", options.replicates // (10 if scale > 1 else 1)
             for group in (group for path in options.paths for group in PATHS[path]):
                 tools = [tool for tool in group if applies(tool, name, scale)]
                 found = in_new_process(name, scale, tools, count, options.seconds) if tools else {}
-                for tool, (cpu, wall, peak) in ((k, v) for k, v in found.items() if v):
+                for tool, (cpu, wall, peak, *setup) in ((k, v) for k, v in found.items() if v):
                     times.setdefault(label, {})[tool] = wall if tool in BY_WALL else cpu
                     print(
                         f"{label:16}{tool:18}{1e3 * cpu:12.4f}{1e3 * wall:12.4f}{peak:9.2f}",
+                        *(f"{x:9.2f}" for x in setup),
                         flush=True,
                     )
     table = pd.DataFrame(times)
