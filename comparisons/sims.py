@@ -9,31 +9,36 @@ The second is the same difficulty at its simplest: one made-up normal observatio
 that cannot be negative. Its study follows the coverage as the truth nears the bound.
 """
 
-import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from gallery import Entry, coverages, interval
 
 import bayesconf as bc
 from bayesconf.data import load
 
 entry, table = Entry(__file__, __doc__), load("us_1929_1940")
-output, consumption, investment = (
-    table[c].to_numpy() for c in ("output", "consumption", "investment")
-)
+government = table["government"].to_numpy()[1:]
 
 with pm.Model():
-    beta1, theta1 = pm.Uniform("beta1", 0, 1, initval=0.4), pm.Uniform("theta1", 0, 1, initval=0.2)
-    consumed = pm.Flat("beta0") + beta1 * output[1:]
-    invested = pm.Flat("theta0") + theta1 * np.diff(consumption)
-    pm.Normal("consumption", consumed, pm.HalfFlat("sigma_c"), observed=consumption[1:])
-    pm.Normal("investment", invested, pm.HalfFlat("sigma_i"), observed=investment[1:])
-    pm.Potential("jacobian", (len(table) - 1) * pm.math.log(1 - beta1 * (1 + theta1)))
-    economy = bc.compare(
+    theta1 = pm.Uniform("theta1", 0, 1)
+    beta1 = pm.Uniform("beta1", 0, 1 / pm.math.maximum(1 + theta1, 1))
+    spreads = pt.stack([pm.HalfFlat("sigma_c"), pm.HalfFlat("sigma_i")])
+    # One pm.Data gives both last year's consumption and the responses, so replicates are recursive.
+    y = pm.Data("series", table[["consumption", "investment"]].to_numpy())
+    known = pt.stack(
+        [pm.Flat("beta0") + beta1 * government, pm.Flat("theta0") - theta1 * y[:-1, 0]]
+    )
+    solve = pt.stacklists([[1, beta1], [theta1, 1 - beta1]]) / (1 - beta1 * (1 + theta1))
+    pm.MvNormal("y", (solve @ known).T, cov=solve * spreads**2 @ solve.T, observed=y[1:])
+    chosen = {"priors": entry.pick(["flat"], []), "methods": ["profile"]} | entry.options
+    economy = bc.compare("theta1", **chosen)
+    fit = economy["profile"].diagnostics["mle"]
+    recursive = bc.coverage(
         "theta1",
-        priors=entry.pick(["flat"], []),
-        methods=["profile"],
-        potentials={"jacobian": "likelihood"},
-        **entry.options,
+        truth=[fit | {"theta1": value} for value in entry.pick([0.01, 0.1, 0.3], [0.1])],
+        replicates=entry.pick(400, 8),
+        widths=False,
+        **chosen,
     )
 
 with pm.Model():
@@ -57,8 +62,9 @@ posterior = (
 )
 entry.finish(
     f"The first-order CD puts mass {economy['profile'].atoms[0]:.3f} at theta1 = 0{posterior}. "
+    f"At theta1 = {entry.pick(0.01, 0.1)}, 95% intervals cover: {coverages(recursive)}. "
     f"For the bounded mean at 0.02, 95% intervals cover: {coverages(study, entry.pick(1, 0))}.",
     {"The accelerator": economy, "The bounded mean": bounded},
-    study,
+    [recursive, study],
     table,
 )
