@@ -221,7 +221,9 @@ def _round(
     rounds = importance.schedule(target.size)
     count = rounds[stage][0]
     for part in importance.slices(len(rows), count * max(target.size, proposal.components)):
-        cloud = importance.sample(target, rows[part], proposal[part], count)
+        # A posterior that needed adapting is far from normal, and may have a funnel.
+        drawing = proposal[part].defended() if stage else proposal[part]
+        cloud = importance.sample(target, rows[part], drawing, count)
         good = is_reliable(cloud.weights, NEEDED * (1 if stage == 0 else 1.5))
         keep(cloud.rows[good], target.focus(cloud.z[good]), cloud.weights[good], cloud.z[good])
         if good.all():

@@ -116,9 +116,10 @@ def _tangent_ascent(gradient: Array, curvature: Array, normal: Array) -> tuple[A
     rows = np.arange(len(normal))
     pivot = np.abs(normal).argmax(axis=1)
     ratio = normal / normal[rows, pivot, None]
-    column = curvature[rows, :, pivot] - 0.5 * curvature[rows, pivot, pivot, None] * ratio
+    column = np.asfortranarray(curvature[rows, :, pivot])
+    column -= 0.5 * curvature[rows, pivot, pivot, None] * ratio
     cross = column[:, :, None] * ratio[:, None, :]
-    reduced = curvature - cross - cross.transpose(0, 2, 1)
+    reduced = np.subtract(curvature - cross, cross.transpose(0, 2, 1), order="F")
     reduced[rows, pivot, :] = reduced[rows, :, pivot] = 0.0
     reduced[rows, pivot, pivot] = 1.0
     step, concave, flat = _ascent(gradient - gradient[rows, pivot, None] * ratio, reduced)
@@ -158,12 +159,14 @@ class _Search:
         trial = best.z[rows] + length[:, None] * self.step[rows]
         if self.constraint is not None:
             trial = self.constraint.retract(trial, self.target[rows])
-        value, gradient, hessian = self.objective(trial, rows)
+        # With the batch innermost, NumPy's loops are long however few the parameters.
+        value, gradient, hessian = map(np.asfortranarray, self.objective(trial, rows))
         usable = np.isfinite(value + gradient.sum(axis=1) + hessian.sum(axis=(1, 2)))
         curvature, normal = -hessian, None
         multiplier = np.zeros(len(rows))
         if self.constraint is not None:
             _, normal, bend = self.constraint.derivatives(trial)
+            normal = np.asfortranarray(normal)
             multiplier = dot(gradient, normal) / dot(normal, normal)
             if bend is not None:
                 curvature += multiplier[:, None, None] * bend
@@ -173,14 +176,16 @@ class _Search:
 
         retry = self._shorten(rows[~good], usable[~good])
         if not good.all():
-            rows, trial, value, gradient = rows[good], trial[good], value[good], gradient[good]
-            curvature, multiplier = curvature[good], multiplier[good]
-            normal = None if normal is None else normal[good]
+            rows, trial, value, multiplier = rows[good], trial[good], value[good], multiplier[good]
+            gradient, curvature = (x.T.compress(good, axis=-1).T for x in (gradient, curvature))
+            normal = None if normal is None else np.asfortranarray(normal[good])
         if not len(rows):
             return retry
         best.z[rows], best.value[rows] = trial, value
         best.curvature[rows], best.multiplier[rows] = curvature, multiplier
-        return np.concatenate([self._plan(rows, trial, gradient, curvature, normal), retry])
+        return np.concatenate(
+            [self._plan(rows, np.asfortranarray(trial), gradient, curvature, normal), retry]
+        )
 
     def _shorten(self, rows: Array, usable: Array) -> Array:
         self.length[rows] *= np.where(usable, 0.3, 0.15)

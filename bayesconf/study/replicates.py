@@ -1,6 +1,5 @@
 """The data sets of one scenario, and which of them need fitting."""
 
-import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -51,12 +50,16 @@ class Replicates:
 
     def _seeded_by_data(self, data: Data, psi: Array) -> Batch:
         """Equal data sets get equal seeds, so that it does not matter which of them is fitted."""
-        key = self._seed.to_bytes(8, "little")
-        digests = b"".join(
-            hashlib.blake2b(row.tobytes(), digest_size=8, key=key).digest()
-            for row in flatten(data).astype("<i8")
+        values = flatten(data).astype(np.int64).view(np.uint64)
+        keys = np.random.default_rng(self._seed).integers(
+            2**64, size=values.shape[1], dtype=np.uint64
         )
-        return Batch(data, psi, (np.frombuffer(digests, "<u8") >> 1).astype(np.int64))
+        # The sum of each keyed value, scrambled as in SplitMix64.
+        mixed = values + keys
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            mixed ^= mixed >> np.uint64(shift)
+            mixed *= np.uint64(factor)
+        return Batch(data, psi, (mixed.sum(axis=1) >> np.uint64(1)).astype(np.int64))
 
     @cached_property
     def pilot(self) -> Batch:
