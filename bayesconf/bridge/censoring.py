@@ -110,16 +110,23 @@ def _follows_response(limit: Array, data: Array) -> bool:
         return False
     free, values = limit[~censored], data[~censored]
     if (free == free[0]).all():
-        return not (limit[censored] == free[0]).any()
+        # The largest time may serve as the bound that is out of reach, and be censored itself.
+        return len(set(limit[censored])) > 2 or not (limit[censored] == free[0]).any()
     varied = len(free) > 2 and np.isfinite(free).all() and np.ptp(values) > 0
     return bool(varied and abs(np.corrcoef(free, values)[0, 1]) > 1 - 1e-10)
 
 
 def read_censoring(
-    name: str, rv: Variable, data: Array, stated: Any, placeholders: list[Variable]
+    name: str,
+    rv: Variable,
+    data: Array,
+    stated: Any,
+    placeholders: list[Variable],
+    has_twin: bool = False,
 ) -> tuple[Variable, Censoring | None]:
     """The variable with its true bounds, or without those that a `Censoring` then supplies.
 
+    ``has_twin`` says that another variable observes the same distribution without censoring.
     Raises `NotApplicableError` if the design is needed but cannot be had.
     """
     limits = _limits(rv, data, placeholders)
@@ -129,12 +136,13 @@ def read_censoring(
         raise InputError(f"The censoring of {name!r} must be {_CHOICES}; got {stated!r}.")
     if kind == "fixed":
         return rv, None
+    caught = [x for x in limits.values() if (x == data).all()]
+    if caught and (has_twin or (stated is None and np.ptp(caught[0]))):
+        raise NotApplicableError(
+            f"{name!r} holds only censored units. Put all the units in one pm.Censored, with an "
+            "infinite bound for those that failed"
+        )
     if stated is None and not built:
-        if data.size > 1 and any((x == data).all() and np.ptp(x) for x in limits.values()):
-            raise NotApplicableError(
-                f"{name!r} holds only censored units, at their own times. Put all the units in "
-                "one pm.Censored, with an infinite bound for those that failed"
-            )
         return rv, None
     sides = (
         built or [side for side, x in limits.items() if (x == data).any()] or [max(limits or [1])]
@@ -154,6 +162,12 @@ def read_censoring(
             raise InputError(
                 f"Under type II censoring every censored unit of {name!r} is censored at the last "
                 "failure, but these data are not. Use censoring='independent'."
+            )
+        if not np.isclose((side * data[~flags]).max(), (side * data).max(), rtol=1e-5):
+            raise InputError(
+                f"Under type II censoring the last failure ends the study, but no unit of {name!r} "
+                "fails then: a value at its bound counts as censored. Give the units that failed "
+                "an infinite bound."
             )
         fields = {"failures": int((~flags).sum())}
     else:

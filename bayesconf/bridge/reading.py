@@ -156,8 +156,13 @@ class Reading:
         censored = {t.name: t for t in terms if distributions.family(t.rv) == "Censored"}
         for name, stated in designs(censoring, list(censored)).items():
             term = censored[name]
+            has_twin = any(
+                distributions.family(other.rv) == distributions.family(distributions.base(term.rv))
+                and sources([other.rv], self.theta) == sources([term.rv], self.theta)
+                for other in terms
+            )
             try:
-                found = read_censoring(name, term.rv, term.data, stated, list(self.point))
+                found = read_censoring(name, term.rv, term.data, stated, list(self.point), has_twin)
             except NotApplicableError as error:
                 self._obstacle = str(error)
                 continue

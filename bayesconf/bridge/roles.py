@@ -6,16 +6,18 @@ import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.type import RandomType
 
 from bayesconf._types import Array
 from bayesconf.bridge import distributions
 from bayesconf.bridge.bambi import CENTRING
-from bayesconf.bridge.graphs import REARRANGING, evaluate, op_name, sources
+from bayesconf.bridge.graphs import Evaluator, evaluate, op_name, sources
 from bayesconf.bridge.missing import imputed
 from bayesconf.errors import InputError, UnsupportedModelError
 from bayesconf.likelihood.problem import list_names
 
-_REARRANGING = (*REARRANGING, "Cast", "Neg")
+_SIMPLEXES = ("Dirichlet", "StickBreakingWeights")
+_MOST_ROWS, _MOST_COLUMNS, _STEP = 5000, 1000, 1e-5
 _MULTIPLYING = ("Mul", "Dot", "Blockwise", "TrueDiv")
 
 
@@ -63,19 +65,19 @@ def random_effects(
             )
         return [rv for name, rv in free.items() if name in named]
 
-    direct = sources(likelihood, model.free_RVs)
     effects: list[Variable] = []
-    frontier = direct
+    frontier = sources(likelihood, model.free_RVs)
     while frontier:
         centred = [
             rv
             for rv in frontier
-            if rv not in effects
-            and any(parent not in direct for parent in _hyperparameters(model, rv))
+            if rv not in effects and _has_own_parameter(model, rv, likelihood, values)
         ]
         effects += centred
         frontier = [parent for rv in centred for parent in sources(rv.owner.inputs, model.free_RVs)]
-    effects += _non_centred(model, likelihood, [rv for rv in direct if rv not in effects], values)
+    levels = [*likelihood, *(x for rv in effects for x in rv.owner.inputs)]
+    direct = [rv for rv in sources(levels, model.free_RVs) if rv not in effects]
+    effects += _non_centred(model, levels, direct, values)
     for rv in effects:
         if values[rv].size == 1 and rv not in imputed(model):
             raise InputError(
@@ -100,69 +102,145 @@ def _is_standard(model: pm.Model, rv: Variable, values: dict[Variable, Array]) -
     return not np.any(evaluate([distributions.arguments(rv)[location]], values)[0])
 
 
+def _is_unit(rv: Variable, values: dict[Variable, Array]) -> bool:
+    is_normal = distributions.family(rv) == "Normal"
+    return is_normal and bool(np.all(evaluate(distributions.arguments(rv)[1:], values)[0] == 1))
+
+
 def _non_centred(
     model: pm.Model,
     likelihood: Sequence[Variable],
     direct: list[Variable],
     values: dict[Variable, Array],
 ) -> list[Variable]:
-    """Standard vectors that reach the data only as multiples of a scale that does nothing else."""
+    """Standard vectors whose size the data could not tell from a factor that multiplies them."""
     standard = [rv for rv in direct if _is_standard(model, rv, values)]
     others = [rv for rv in direct if rv not in standard]
-    products: dict[Variable, list[Variable]] = {rv: [] for rv in standard}
-    for variable in ancestors(likelihood, blockers=model.free_RVs) if standard else ():
-        if op_name(variable) in _MULTIPLYING:
-            factors = [v for v in variable.owner.inputs if sources([v], direct)]
-            for rv in standard:
-                rest = [v for v in factors if not _is_multiple(v, rv, direct)]
-                scaled = len(rest) == len(factors) - 1 and rest
-                absorbed = scaled and not sources(rest, standard) and _absorbs(variable, rv, values)
-                if absorbed or (
-                    scaled and all(_is_scale(v, others, standard, values) for v in rest)
-                ):
-                    products[rv].append(variable)
-    every = [product for group in products.values() for product in group]
-    elsewhere = sources(likelihood, [*every, *direct])
-    return [
-        rv
-        for rv, group in products.items()
-        if group
-        and rv not in elsewhere
-        and any(scale not in elsewhere for scale in sources(group, others))
+    products = [
+        x
+        for x in (ancestors(likelihood, blockers=model.free_RVs) if standard else ())
+        if op_name(x) in _MULTIPLYING
+        and sum(bool(sources([factor], direct)) for factor in x.owner.inputs) > 1
     ]
 
+    def is_rescaled(vectors: list[Variable]) -> bool:
+        own = [x for x in products if sources([x], vectors)]
+        scales = sources(own, others)
+        if len(vectors) == 1 and _is_unit(vectors[0], values):
+            # Loadings and difficulties are centred at zero too, but are fewer than the scores.
+            factors = [v for x in own for v in x.owner.inputs if not sources([v], vectors)]
+            scales += [
+                rv
+                for rv in sources(own, standard)
+                if values[rv].size < values[vectors[0]].size
+                and (sources(factors, [rv]) or not _is_unit(rv, values))
+            ]
+        if not scales:
+            return False
+        slopes = _slopes(model, likelihood, scales, values, vectors)
+        return _is_spanned(slopes[:, -1:], slopes[:, :-1])
 
-def _is_multiple(variable: Variable, rv: Variable, free: list[Variable]) -> bool:
-    """Whether a variable is linear in ``rv``, with coefficients that are data."""
-    if variable is rv:
-        return True
-    name = op_name(variable)
-    if (
-        not (name in _REARRANGING or name in _MULTIPLYING or "Subtensor" in name)
-        or not variable.ndim
-    ):
-        return False
-    moving = [v for v in variable.owner.inputs if sources([v], free)]
-    return len(moving) == 1 and _is_multiple(moving[0], rv, free)
+    found, alone = [], []
+    for rv in standard:
+        own = [x for x in products if sources([x], standard) == [rv]]
+        alone += [rv] if own else []
+        absorbing = [x for x in own if _absorbs(x, rv, values)]
+        elsewhere = sources(likelihood, [*absorbing, *direct])
+        is_absorbed = rv not in elsewhere and set(sources(absorbing, others)) - set(elsewhere)
+        if is_absorbed or is_rescaled([rv]):
+            found.append(rv)
+    # Vectors that share a scale can only be rescaled together.
+    for scale in others:
+        sharing = [x for x in products if sources([x], [scale])]
+        group = [rv for rv in sources(sharing, standard) if rv in alone]
+        if len(group) > 1 and set(group) - set(found) and is_rescaled(group):
+            found += group
+    return found
 
 
-def _is_scale(
-    variable: Variable,
-    others: list[Variable],
-    standard: list[Variable],
-    values: dict[Variable, Array],
+def _has_own_parameter(
+    model: pm.Model, rv: Variable, likelihood: Sequence[Variable], values: dict[Variable, Array]
 ) -> bool:
-    """Whether a variable is a function of parameters alone, at most multiplied by data."""
-    if sources([variable], standard):
-        return False
-    if variable in others or not sources([variable], others):
+    """Whether rv's distribution can change while that of the data, given rv, does not."""
+    parents = _hyperparameters(model, rv)
+    if set(parents) - set(sources(likelihood, model.free_RVs)):
         return True
-    name = op_name(variable)
-    if name in _REARRANGING or name == "Mul":
-        return all(_is_scale(v, others, standard, values) for v in variable.owner.inputs)
-    size = sum(values[rv].size for rv in sources([variable], others))
-    indexed = "Subtensor" in name and variable.owner.inputs[0] in others
-    return indexed or evaluate([variable], values)[0].size <= max(size**2, 1)
+    if len(parents) < 2 or values[rv].size < 2:
+        return False
+    # A total variance and the share of it that lies between groups both reach the data.
+    given, own = (_slopes(model, x, parents, values) for x in (likelihood, rv.owner.inputs))
+    return len(given) > 0 and len(own) > 0 and not _is_spanned(own.T, given.T)
+
+
+def _meeting_points(
+    outputs: Sequence[Variable], moving: list[Variable], resting: list[Variable]
+) -> list[Variable]:
+    """The last values to combine moving variables. Links that follow could only saturate."""
+
+    def moves(x: Variable) -> bool:
+        return any(rv in moving for rv in sources([x], [*moving, *resting]))
+
+    found: dict[Variable, None] = {}
+    stack = list(outputs)
+    while stack:
+        x = stack.pop()
+        if x in moving:
+            found[x] = None
+        elif moves(x):
+            inputs = [each for each in x.owner.inputs if moves(each)]
+            if len(inputs) == 1 or any(isinstance(y.type, RandomType) for y in x.owner.inputs):
+                stack += inputs
+            else:
+                found[x] = None
+    return list(found)
+
+
+def _slopes(
+    model: pm.Model,
+    outputs: Sequence[Variable],
+    parameters: list[Variable],
+    values: dict[Variable, Array],
+    vectors: Sequence[Variable] = (),
+) -> Array:
+    """Derivatives at a generic point, in rows of like size.
+
+    There is a column for each element of the parameters, then one for the size of the vectors.
+    """
+    rng, point, moving = np.random.default_rng(0), dict(values), [*parameters, *vectors]
+    simplexes = [rv for rv in parameters if distributions.family(rv) in _SIMPLEXES]
+    for rv in model.free_RVs:
+        if rv.dtype.startswith("float") and (rv in moving or not values[rv].any()):
+            point[rv] = np.asarray(rng.uniform(0.3, 0.7, values[rv].shape))
+    resting = [rv for rv in values if rv not in moving]
+    evaluator = Evaluator(_meeting_points(outputs, moving, resting), point)
+
+    def at(changes: dict[Variable, Array], step: float) -> Array:
+        moved = point | {rv: point[rv] + step * change for rv, change in changes.items()}
+        moved |= {rv: moved[rv] / moved[rv].sum(-1, keepdims=True) for rv in simplexes}
+        parts = [np.ravel(x) for x in evaluator(moved)]
+        kept = [x[:: len(x) // _MOST_ROWS + 1] for x in parts]
+        return np.concatenate([np.zeros(0), *kept])
+
+    directions = [
+        {rv: np.eye(1, point[rv].size, i).reshape(point[rv].shape)}
+        for rv in parameters
+        for i in range(min(point[rv].size, _MOST_COLUMNS))
+    ]
+    directions += [{rv: point[rv] for rv in vectors}] if vectors else []
+    try:
+        with np.errstate(all="ignore"):
+            slopes = np.column_stack([at(x, _STEP) - at(x, -_STEP) for x in directions]) / _STEP
+            slopes /= (np.abs(slopes).max(axis=1) + 1e-3 * np.abs(at({}, 0)))[:, None]
+    except (ValueError, NotImplementedError):
+        return np.zeros((0, len(directions)))
+    return slopes[np.isfinite(slopes).all(axis=1)]
+
+
+def _is_spanned(targets: Array, columns: Array) -> bool:
+    if not targets.any():
+        return False
+    fitted = columns @ np.linalg.lstsq(columns, targets, rcond=1e-8)[0]
+    return bool(np.abs(fitted - targets).max() < 1e-6 * np.abs(targets).max())
 
 
 def _absorbs(product: Variable, rv: Variable, values: dict[Variable, Array]) -> bool:
