@@ -100,6 +100,12 @@ FAMILIES = {
         b,
         {"dist": lambda a, b, size: pt.exp(pm.Logistic.dist(a, b / 4, size=size))},
     ),
+    "CustomDist(dist=) of a positive variable": lambda a, b: (
+        pm.CustomDist,
+        a,
+        b,
+        {"dist": lambda a, b, size: a - b * pt.log(pm.Exponential.dist(1, size=size))},
+    ),
     "CustomDist(logp=, random=)": lambda a, b: (
         pm.CustomDist,
         a,

@@ -195,3 +195,14 @@ def test_simultaneous_equations_are_simulated_recursively():
     output = consumption + investment + table["government"].to_numpy()[1:]
     errors = (consumption - 200 - 0.5 * output) / 20, (investment - 100 - 0.3 * change) / 30
     assert np.abs(np.cov(np.hstack(errors).T) - np.eye(22)).max() < 0.08
+
+
+def test_a_vague_start_is_conditioned_on_and_rstar_stays_in_one_piece():
+    found = []
+    for start in (pm.Normal.dist(0, 100), pm.Flat.dist()):
+        with pm.Model():
+            rho, sigma = pm.Flat("rho", shape=3), pm.HalfFlat("sigma")
+            pm.AR("y", rho, sigma, constant=True, init_dist=start, observed=Y)
+            found.append(bc.confidence("rho[1]", method="rstar"))
+        assert "as observed" in found[-1].diagnostics["notes"][0]
+    assert_allclose(found[0].interval(0.99), found[1].interval(0.99), atol=1e-5)

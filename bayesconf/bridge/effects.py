@@ -190,7 +190,7 @@ class Effects:
     def _is_normal(self, term: Term) -> bool:
         if not sources([term.logp], self.values):
             return True
-        found = None if term.censoring else residuals(term.rv, term.whole, np.zeros(term.shape))
+        found = None if term.censoring else residuals(term.rv, term.whole)
         return found is not None and is_affine(self.within(found), [self.vector])
 
     def _require(self, condition: bool, fault: str) -> None:

@@ -112,7 +112,8 @@ class GraphModel(Reading, Model):
             if term.value in self._parents(term):
                 yield f"Replicates of {term.name!r} are recursive, from the observed start."
             if distributions.family(term.rv) in ("AutoRegressive", "RandomWalk"):
-                how = "as observed" if held_count(term) else "drawn from its init_dist"
+                is_held = held_count(term) and self._series is not None
+                how = "as observed" if is_held else "drawn from its init_dist"
                 yield f"Replicates of {term.name!r} start from initial values {how}."
         for rv in self._centred:
             yield f"{rv.name!r} is Bambi's intercept for centred predictors, not the usual one."

@@ -19,18 +19,20 @@ from scipy.sparse.csgraph import connected_components
 
 from bayesconf._types import Array, Function, Tensor
 from bayesconf.bridge import distributions
-from bayesconf.bridge.graphs import is_affine
+from bayesconf.bridge.graphs import evaluate, is_affine, sources
 from bayesconf.bridge.terms import Term
 from bayesconf.bridge.translate import translate
 from bayesconf.likelihood.sparsity import sparsity
 
 _WIDEST = 40
+#: How many times the spread of the data makes that of their initial values vague.
+_VAGUE = 5
 
 
 def residuals(rv: Variable, y: Variable, start: Array | None = None) -> Variable | None:
     """What makes y independent standard normals, if it is normal given its parameters.
 
-    Initial values with a flat distribution are held at ``start``, if that is given.
+    The initial values of a series are held at ``start``, if that is given.
     """
     name, p = distributions.family(rv), distributions.arguments(rv)
     if distributions.is_custom(rv):
@@ -39,8 +41,6 @@ def residuals(rv: Variable, y: Variable, start: Array | None = None) -> Variable
         return (y - p[0]) / p[1]
     if name == "MvNormal":
         return pt.linalg.solve_triangular(pt.linalg.cholesky(p[1]), y - p[0], lower=True, b_ndim=1)
-    if name == "Flat" and start is not None:
-        return y - start
     if name == "AutoRegressive":
         order, first = rv.owner.op.ar_order, int(rv.owner.op.constant_term)
         lags = [p[0][..., first + k, None] * y[..., order - k - 1 : -k - 1] for k in range(order)]
@@ -50,17 +50,25 @@ def residuals(rv: Variable, y: Variable, start: Array | None = None) -> Variable
         order, initial, later = 1, p[0], residuals(p[1], pt.diff(y))
     else:
         return None
-    early = residuals(initial, y[..., :order], None if start is None else start[..., :order])
+    early = residuals(initial, y[..., :order]) if start is None else (y - start)[..., :order]
     return None if early is None or later is None else pt.concatenate([early, later], axis=-1)
 
 
 def held_count(term: Term) -> int:
-    """How many initial values a series is conditioned on."""
+    """How many initial values a series is conditioned on.
+
+    A flat law for them, or a fixed one far wider than the data, is a formality and not the design.
+    """
     name, p = distributions.family(term.rv), distributions.arguments(term.rv)
     if name not in ("AutoRegressive", "RandomWalk"):
         return 0
     initial = p[2 if name == "AutoRegressive" else 0]
-    return getattr(term.rv.owner.op, "ar_order", 1) * (distributions.family(initial) == "Flat")
+    is_vague = distributions.family(initial) == "Flat"
+    if name == "AutoRegressive" and distributions.family(initial) == "Normal":
+        parts = distributions.arguments(initial)
+        is_fixed = not sources(parts, term.theta)
+        is_vague = is_fixed and 0 < _VAGUE * term.data.std() < np.min(evaluate(parts[1:])[0])
+    return int(getattr(term.rv.owner.op, "ar_order", 1) * is_vague)
 
 
 @jax.tree_util.register_dataclass
@@ -82,7 +90,7 @@ class Series:
         y = pt.tensor(dtype="float64", shape=(sum(term.data.size for term in terms),))
         values, parts, random, start = {}, [], [], 0
         for term in terms:
-            part = residuals(term.rv, term.value, term.data)
+            part = residuals(term.rv, term.value, term.data if held_count(term) else None)
             if part is None or term.gaps or term.censoring:
                 return None
             values[term.value] = y[start : start + term.data.size].reshape(term.data.shape)

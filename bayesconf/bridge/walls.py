@@ -1,11 +1,16 @@
 """The conditions outside which a log density is minus infinity, as distances from a wall."""
 
+from collections.abc import Callable
+
 import numpy as np
 from pytensor.graph.basic import Variable
 
+from bayesconf._types import Array
 from bayesconf.bridge.graphs import evaluate, op_name, sources
 
 _PASSING = ("Add", "Sub", "Sum", "DimShuffle", "Cast", "Identity", "SpecifyShape")
+#: A wall at zero never holds these back.
+_POSITIVE = ("Exp", "Sqr", "Abs", "Softplus", "Sigmoid")
 _GATHERING = ("All", "MakeVector", "DimShuffle", "Cast", "ScalarFromTensor", "TensorFromScalar")
 
 
@@ -31,13 +36,16 @@ def slacks(log_density: Variable, inputs: list[Variable]) -> list[Variable]:
     return []
 
 
-def _is_minus_infinity(variable: Variable, inputs: list[Variable]) -> bool:
-    if sources([variable], inputs):
-        return False
+def _is_constant(variable: Variable, test: Callable[[Array], Array]) -> bool:
+    """Whether a variable has a known value, and that passes a test."""
     try:
-        return bool(np.isneginf(evaluate([variable])[0]).all())
+        return bool(np.all(test(evaluate([variable])[0])))
     except KeyError:
         return False
+
+
+def _is_minus_infinity(variable: Variable, inputs: list[Variable]) -> bool:
+    return not sources([variable], inputs) and _is_constant(variable, np.isneginf)
 
 
 def _holds(condition: Variable, truth: bool) -> list[Variable]:
@@ -51,5 +59,7 @@ def _holds(condition: Variable, truth: bool) -> list[Variable]:
         return [slack for operand in operands for slack in _holds(operand, truth)]
     if name in ("GE", "GT", "LE", "LT"):
         larger, smaller = operands if name.startswith("G") == truth else operands[::-1]
-        return [larger - smaller]
+        is_sure = op_name(larger) in _POSITIVE and _is_constant(smaller, lambda x: x <= 0)
+        is_sure |= op_name(smaller) == "Sigmoid" and _is_constant(larger, lambda x: x >= 1)
+        return [] if is_sure else [larger - smaller]
     return []

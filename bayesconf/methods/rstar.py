@@ -67,6 +67,8 @@ class ModifiedRoot:
         self._flanks = np.full((len(profile.rows), 2, 2), np.nan)
         self._flanked = np.zeros(len(profile.rows), dtype=bool)
         self._last: tuple[Array, Array, tuple[Array, Array]] | None = None
+        #: For a side, a value of t beyond which the correction is held, and its value there.
+        self.held: dict[int, tuple[float, float]] = {}
 
     @cached_property
     def _at_estimate(self) -> tuple[Array, Array]:
@@ -136,6 +138,8 @@ class ModifiedRoot:
             (r0, c0), (r1, c1) = self._flanks[rows[near]].transpose(1, 2, 0)
             with np.errstate(invalid="ignore", divide="ignore"):
                 correction[near] = c0 + (c1 - c0) * (r[near] - r0) / (r1 - r0)
+        for side, (edge, value) in self.held.items():
+            correction[side * (t - edge) > 0] = value
         self._last = (t.copy(), rows.copy(), (r, correction))
         return r, correction
 
@@ -157,6 +161,14 @@ def irregularity(root: ModifiedRoot) -> str | None:
     t = profile.anchors[0]
     t = np.unique(np.concatenate([t, t[:-1] + np.diff(t) / 3, t[1:] - np.diff(t) / 3]))
     r, correction = root(t, np.zeros(len(t), dtype=int))
+    # Far out, u can pass through zero. The correction stops changing before it does.
+    for side in (-1, 1):
+        out = np.flatnonzero(side * r > 3)[::side]
+        z = side * (r + correction)[out]
+        lost = np.flatnonzero(~(np.diff(z) > 0) & (side * np.diff(r[out]) > 1e-6))
+        if len(lost) and z[last := max(lost[0] - 1, 0)] > 2.8:
+            root.held[side] = t[out[last]], correction[out[last]]
+            correction[side * (t - t[out[last]]) > 0] = correction[out[last]]
     relevant = np.abs(r) < 3.3
     if (relevant & np.isnan(correction)).any():
         return "the constrained maximum reaches a boundary or degenerates along the curve"

@@ -38,8 +38,10 @@ def declared(workload, seed=0):
     return model
 
 
-def study(workload, tool, replicates):
+def study(workload, tool, seconds):
     """What each further replicate costs, with its simulation; the set-up is given apart."""
+    import jax
+
     import bayesconf as bc
 
     options = {"priors": (), "methods": (), "widths": False} | STUDIES[tool]
@@ -48,14 +50,22 @@ def study(workload, tool, replicates):
     def run(count):
         return bc.coverage("psi", replicates=count, random_seed=1, **options).summary()
 
-    few = replicates // 10
+    def cost(count):
+        """Run again if a replicate needed a kernel that had not been compiled."""
+        compilations.clear()
+        spent = np.array(timed(lambda: run(count)))
+        return cost(count) if compilations else spent
+
+    few, compilations = 250, []
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda *event, **_: compilations.append(event)
+    )
     if run(few)["coverage"].isna().all():
         return None
-    # Replicates that need kernels of their own must not leave a compilation in the timed runs.
-    run(few + replicates)
-    short, long = (np.array(timed(lambda n=n: run(n))) for n in (few, few + replicates))
-    each = (long - short) / replicates
-    return [each[0], each[1], long[2], short[1] - few * each[1]]
+    short, count = cost(few), 4 * few
+    while (extra := (long := cost(few + count)) - short)[0] < max(seconds, short[0]):
+        count *= int(np.clip(1.5 * max(seconds, short[0]) / max(extra[0], 1e-3), 2, 16))
+    return [extra[0] / count, extra[1] / count, long[2], short[1] - few * extra[1] / count]
 
 
 def repeated(replicate, seconds):
@@ -74,9 +84,9 @@ def compare(workload, seed, **options):
     return both.summary()
 
 
-def measure(tool, workload, replicates, seconds):
+def measure(tool, workload, seconds):
     if tool in STUDIES:
-        return study(workload, tool, replicates)
+        return study(workload, tool, 1.5 * seconds)
     if tool in ("iminuit", "blackjax", "nutpie"):
         return repeated(getattr(peers, tool)(workload), seconds)
     if tool in ("glm.fit", "lme4"):
@@ -94,6 +104,6 @@ def measure(tool, workload, replicates, seconds):
 
 
 if __name__ == "__main__":
-    name, scale, tools, replicates, seconds = json.loads(sys.argv[1])
-    found = {tool: measure(tool, WORKLOADS[name](scale), replicates, seconds) for tool in tools}
+    name, scale, tools, seconds = json.loads(sys.argv[1])
+    found = {tool: measure(tool, WORKLOADS[name](scale), seconds) for tool in tools}
     print(json.dumps(found))

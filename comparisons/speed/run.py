@@ -53,9 +53,7 @@ def in_new_process(*arguments):
     with tempfile.TemporaryDirectory() as cache:
         env = {k: v for k, v in os.environ.items() if not k.startswith("JAX_")}
         env |= {"PYTENSOR_FLAGS": f"base_compiledir={cache}", "NUMBA_CACHE_DIR": cache}
-        done = subprocess.run(
-            command, env=env | {"BAYESCONF_CACHE": cache}, capture_output=True, text=True
-        )
+        done = subprocess.run(command, env=env, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
     return json.loads(done.stdout.splitlines()[-1])
@@ -66,16 +64,15 @@ def main():
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--paths", nargs="+", choices=PATHS, default=list(PATHS))
     parser.add_argument("--scales", nargs="+", type=int, default=[1, 10])
-    parser.add_argument("--replicates", type=int, default=20_000, help="a tenth for larger scales")
-    parser.add_argument("--seconds", type=float, default=0.7, help="for which a peer is repeated")
+    parser.add_argument("--seconds", type=float, default=0.7, help="the least time to measure")
     options, times = parser.parse_args(), {}
     print(f"{'workload':16}{'tool':18}{'CPU ms':>12}{'wall ms':>12}{'peak GB':>9}{'set-up s':>10}")
     for scale in options.scales:
         for name in options.workloads:
-            label, count = f"{name} x{scale}", options.replicates // (10 if scale > 1 else 1)
+            label = f"{name} x{scale}"
             for group in (group for path in options.paths for group in PATHS[path]):
                 tools = [tool for tool in group if applies(tool, name, scale)]
-                found = in_new_process(name, scale, tools, count, options.seconds) if tools else {}
+                found = in_new_process(name, scale, tools, options.seconds) if tools else {}
                 for tool, (cpu, wall, peak, *setup) in ((k, v) for k, v in found.items() if v):
                     times.setdefault(label, {})[tool] = wall if tool in BY_WALL else cpu
                     print(
