@@ -7,6 +7,8 @@ import tempfile
 # These files test NumPy code above the bridge, which is the same under every PyMC version.
 # CI runs them once; every other file also runs on the oldest PyMC.
 ONE_VERSION = {
+    "test_change_points.py",
+    "test_cli.py",
     "test_conditional.py",
     "test_counts.py",
     "test_docs.py",
@@ -17,9 +19,11 @@ ONE_VERSION = {
     "test_properties.py",
     "test_reference.py",
     "test_regions.py",
+    "test_regions.py",
     "test_report.py",
     "test_simulated.py",
     "test_steps.py",
+    "test_study.py",
     "test_study_plots.py",
     "test_study_scale.py",
 }
@@ -41,6 +45,7 @@ def pytest_configure(config):
     """Let the run's processes share compiled kernels. Workers inherit these variables."""
     os.environ.setdefault("MPLBACKEND", "agg")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("PYTENSOR_FLAGS", "cxx=")
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         cache = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="bayesconf-")
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"

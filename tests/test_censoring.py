@@ -106,3 +106,11 @@ def test_incomplete_functions():
     ):
         shares = kernels.apply(Partial(ours), a, *more, inverse(a, *more, p))
         assert_allclose(shares, [p, 1 - p], rtol=2e-6)
+
+
+def test_bounds_rounded_up_from_the_response_are_not_a_design():
+    times, failed = np.random.default_rng(0).exponential(10, 30), np.arange(30) % 3 > 0
+    with pm.Model() as model:
+        law = pm.Exponential.dist(pm.HalfFlat("rate"))
+        pm.Censored("y", law, None, np.where(failed, np.ceil(times), times), observed=times)
+    assert "Kaplan-Meier" in GraphModel(model, "rate").notes[0]

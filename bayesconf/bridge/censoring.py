@@ -113,7 +113,9 @@ def _follows_response(limit: Array, data: Array) -> bool:
         # The largest time may serve as the bound that is out of reach, and be censored itself.
         return len(set(limit[censored])) > 2 or not (limit[censored] == free[0]).any()
     varied = len(free) > 2 and np.isfinite(free).all() and np.ptp(values) > 0
-    return bool(varied and abs(np.corrcoef(free, values)[0, 1]) > 1 - 1e-10)
+    # No real design has limits that track the lifetimes, as those rounded up from them do.
+    closeness = 0.98 if len(free) >= 10 else 1 - 1e-10
+    return bool(varied and abs(np.corrcoef(free, values)[0, 1]) > closeness)
 
 
 def read_censoring(

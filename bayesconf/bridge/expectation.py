@@ -180,17 +180,17 @@ def _term_expectation(term: Term, point: Values) -> Expectation:
         return UNKNOWN
     y = pt.tensor(dtype=rv.dtype, shape=(None,) * rv.ndim)
     density = log_density(generic, y)
-    logp = translate([y, *inputs], density)
+    logp, at = translate([y, *inputs], density), tuple(evaluate(values, point))
     if guide is None:
-        at = tuple(evaluate(values, point))
         if name == "Censored" or (searched := searching_guide(logp, at, term.data)) is None:
             return UNKNOWN
         rule, guiding, rows = searched
     else:
         rule, numbers = flatten_guide(guide)
         # A node that stands for every observation has the shape of the parameters taken together.
-        single = distributions.with_slots(density, {y: pt.zeros((1,) * rv.ndim, dtype=rv.dtype)})
-        spread = [pt.cast(x, "float64") + pt.zeros_like(single) for x in map(pt.as_tensor, numbers)]
+        single = dict(zip(inputs, at, strict=True)) | {y: np.zeros((1,) * rv.ndim, dtype=rv.dtype)}
+        shape = np.shape(evaluate([density], single)[0])
+        spread = [pt.cast(x, "float64") + np.zeros(shape) for x in map(pt.as_tensor, numbers)]
         guiding = translate(inputs, spread)
         rows = 1 if is_common else count
     active = tuple(i for i, value in enumerate(values) if sources([value], term.theta))

@@ -8,6 +8,7 @@ import numpy as np
 import pytensor
 import scipy.special
 from pymc.distributions.truncated import TruncatedRV
+from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
@@ -23,6 +24,11 @@ from pytensor.tensor.shape import Shape, Shape_i
 REARRANGING = ("DimShuffle", "Reshape", "SpecifyShape", "Identity", "ViewOp", "Alloc", "Repeat")
 _LINEAR = (*REARRANGING, "Add", "Sub", "Neg", "Sum", "Join", "MakeVector", "Second", "CumOp")
 _PRODUCTS = ("Mul", "Dot", "Matmul", "StructuredDot", "Einsum")
+
+
+def without_compiling() -> Any:
+    """A context in which PyTensor folds constants in Python rather than in C."""
+    return pytensor.config.change_flags(cxx="", mode="FAST_COMPILE")
 
 
 def op_name(variable: Variable) -> str:
@@ -88,6 +94,8 @@ def stored_value(variable: Variable) -> Any:
 def run_node(node: Apply, inputs: Sequence[Any]) -> list[Any]:
     """Evaluate one node, in double precision whatever its declared type."""
     op = node.op
+    if isinstance(op, CheckParameterValue):
+        return [inputs[0] if np.all(inputs[1:]) else np.full_like(inputs[0], -np.inf)]
     if isinstance(op, TruncatedRV) and any(isinstance(x.op, Scan) for x in op.fgraph.apply_nodes):
         return _by_rejection(node, inputs)
     if isinstance(op, OpFromGraph):
@@ -108,6 +116,8 @@ def run_node(node: Apply, inputs: Sequence[Any]) -> list[Any]:
             function = getattr(scipy.special if "." in name else np, name.rsplit(".")[-1])
             variadic = name in ("add", "multiply")
             return [np.asarray(reduce(function, floats) if variadic else function(*floats))]
+    if isinstance(op, Elemwise):
+        inputs = np.broadcast_arrays(*inputs)
     storage: list[list[Any]] = [[None] for _ in node.outputs]
     op.perform(node, list(inputs), storage)
     return [cell[0] for cell in storage]
@@ -149,7 +159,7 @@ class Evaluator:
             return known[variable] if variable in known else stored_value(variable)
 
         # Loops compile their bodies; plain Python starts far sooner than Numba or C.
-        with np.errstate(all="ignore"), pytensor.config.change_flags(mode="FAST_COMPILE"):
+        with np.errstate(all="ignore"), without_compiling():
             for node in self._nodes:
                 results = run_node(node, [value(variable) for variable in node.inputs])
                 for output, result in zip(node.outputs, results, strict=True):

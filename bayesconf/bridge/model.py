@@ -20,7 +20,7 @@ from bayesconf.bridge.describe import describe
 from bayesconf.bridge.design import hidden_response
 from bayesconf.bridge.effects import Effects
 from bayesconf.bridge.expectation import UNKNOWN, added, expectation
-from bayesconf.bridge.graphs import evaluate, sources
+from bayesconf.bridge.graphs import evaluate, sources, without_compiling
 from bayesconf.bridge.mixed import mixed_expectation
 from bayesconf.bridge.reading import Reading
 from bayesconf.bridge.series import Series, held_count
@@ -62,7 +62,8 @@ class GraphModel(Reading, Model):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         """The arguments are those of `Reading`."""
-        super().__init__(*arguments, **options)
+        with without_compiling():
+            super().__init__(*arguments, **options)
         self.is_discrete = all(term.data.dtype.kind == "i" for term in self.terms)
         self.effects = None
         if self.latent or any(term.gaps for term in self.terms):

@@ -94,6 +94,8 @@ def _takes_rows(node: Apply) -> bool:
 def jax_op(node: Apply) -> Callable[..., Any]:
     """The JAX function for a node; floating-point work is always in double precision."""
     op, name = node.op, type(node.op).__name__
+    if type(getattr(op, "core_op", op)).__name__ == "PosDefMatrix":
+        return lambda x: jnp.isfinite(jnp.linalg.cholesky(x)).all((-1, -2))
     is_float = str(getattr(node.outputs[0], "dtype", "")).startswith("float")
     if name in _TENSOR:
         return _TENSOR[name]

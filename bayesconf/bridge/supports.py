@@ -195,11 +195,8 @@ def _require_unbounded(rv: Variable, values: dict[Variable, Array]) -> None:
     density = pm.logp(rv, value, warn_rvs=False)
     given = {variable: x for variable, x in values.items() if variable is not rv}
     for offset in (0.0, -1.0, 1.0, -30.0, 30.0):
-        try:
-            log_density = evaluate([density], given | {value: values[rv] * (1 + offset) + offset})
-        except ValueError:
-            log_density = [np.array(-np.inf)]
-        if not np.isfinite(log_density[0]).all():
+        point = given | {value: values[rv] * (1 + offset) + offset}
+        if not np.isfinite(evaluate([density], point)[0]).all():
             raise _refuse(
                 rv,
                 "has a custom prior whose support is bounded in some way that cannot be read",

@@ -15,7 +15,14 @@ from bayesconf._types import Array, Tensor
 from bayesconf.bridge import distributions, walls
 from bayesconf.bridge.censoring import Censoring
 from bayesconf.bridge.families import LOCATIONS
-from bayesconf.bridge.graphs import Evaluator, evaluate, is_affine, op_name, sources
+from bayesconf.bridge.graphs import (
+    Evaluator,
+    evaluate,
+    is_affine,
+    op_name,
+    sources,
+    without_compiling,
+)
 from bayesconf.bridge.stable import censored_density, stabilised
 from bayesconf.errors import InputError, UnsupportedModelError
 
@@ -23,7 +30,8 @@ from bayesconf.errors import InputError, UnsupportedModelError
 def log_density(rv: Variable, value: Variable) -> Variable:
     if (found := censored_density(rv, value)) is not None:
         return found
-    return conditional_logp({stabilised(rv): value}, warn_rvs=False)[value]
+    with without_compiling():
+        return conditional_logp({stabilised(rv): value}, warn_rvs=False)[value]
 
 
 @dataclass(eq=False)

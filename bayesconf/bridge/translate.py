@@ -11,7 +11,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import pytensor
 import pytensor.tensor as pt
 from jax.tree_util import Partial
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
@@ -27,7 +26,7 @@ from pytensor.link.jax.dispatch import jax_funcify
 from pytensor.tensor.random.type import RandomType
 
 from bayesconf._types import Function
-from bayesconf.bridge.graphs import evaluate, leaves, run_node
+from bayesconf.bridge.graphs import evaluate, leaves, run_node, without_compiling
 from bayesconf.bridge.ops import jax_op
 from bayesconf.errors import UnsupportedModelError
 from bayesconf.likelihood.batching import to_device
@@ -81,7 +80,7 @@ class Program:
 
     def __init__(self, inputs: list[Variable], outputs: list[Variable], is_single: bool) -> None:
         graph = FunctionGraph(inputs, outputs, clone=True)
-        with pytensor.config.change_flags(cxx="", mode="FAST_COMPILE"), np.errstate(all="ignore"):
+        with without_compiling(), np.errstate(all="ignore"):
             in2out(local_check_parameter_to_ninf_switch).rewrite(graph)
             optdb.query(_REWRITES).rewrite(graph)
         self._interpreter = Interpreter(graph.inputs, graph.outputs)
