@@ -19,7 +19,6 @@ ONE_VERSION = {
     "test_properties.py",
     "test_reference.py",
     "test_regions.py",
-    "test_regions.py",
     "test_report.py",
     "test_simulated.py",
     "test_steps.py",

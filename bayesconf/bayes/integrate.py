@@ -1,6 +1,7 @@
 """Integrate one posterior to the accuracy of an analysis."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from bayesconf._types import Array
 from bayesconf.bayes import importance, nuts
 from bayesconf.bayes.marginal import Marginal
-from bayesconf.bayes.proposal import Proposal, standard_points
+from bayesconf.bayes.proposal import Points, Proposal, standard_points
 from bayesconf.bayes.surrogate import cheapened
 from bayesconf.bayes.target import Target
 from bayesconf.bayes.weights import effective_size, normalise, pareto_k
@@ -58,6 +59,14 @@ def _adapted(
     return best
 
 
+_remembered = lru_cache(maxsize=_GROUPS)(standard_points)
+
+
+def _points(count: int, size: int, seed: int) -> Points:
+    """The priors of one comparison begin with the same points."""
+    return (_remembered if count * size <= 2**16 else standard_points)(1, count, size, seed)
+
+
 def _by_importance(target: Target, proposal: importance.AnyProposal) -> Integral | None:
     """Add independent randomisations of a Sobol set until their spread is small enough."""
     rng = np.random.default_rng(target.sample.seeds[0])
@@ -70,7 +79,7 @@ def _by_importance(target: Target, proposal: importance.AnyProposal) -> Integral
         t, logs = [], []
         kept: list[Array] = []
         for _ in range(_GROUPS):
-            points = standard_points(1, count, size, int(rng.integers(2**63)))
+            points = _points(count, size, int(rng.integers(2**63)))
             z, each = importance.log_weights(target, row, proposal, points)
             t.append(target.focus(z)[0])
             logs.append(each[0])

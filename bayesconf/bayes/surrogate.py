@@ -44,7 +44,7 @@ def cheapened(target: Target, cloud: importance.Cloud) -> Target:
     """The target with its prior replaced, if that pays and a held-out half of the points agrees."""
     prior, size = target.prior, target.size
     z, weights = cloud.z[0][:_POINTS], cloud.weights[0][:_POINTS]
-    most = min(prior.cost / 4, len(z) / 6, _MOST_TERMS)
+    most = min(prior.cost / 3, len(z) / 6, _MOST_TERMS)
     degree = max(k for k in range(7) if k == 0 or comb(size + k, k) <= most)
     if degree < 2 or target.pole:
         return target

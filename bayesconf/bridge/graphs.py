@@ -104,7 +104,7 @@ def run_node(node: Apply, inputs: Sequence[Any]) -> list[Any]:
     if isinstance(op, RandomVariable):
         # The generator advances in place, so that evaluating again gives a new draw.
         rng, size, *parameters = inputs
-        sampler = _bernoulli if isinstance(op, BernoulliRV) else op.rng_fn
+        sampler: Any = _bernoulli if isinstance(op, BernoulliRV) else op.rng_fn
         draw = sampler(rng, *parameters, None if size is None else tuple(size))
         return [rng, np.asarray(draw, dtype=node.outputs[1].dtype)]
     if isinstance(op, Elemwise) and node.outputs[0].dtype.startswith("float"):

@@ -67,7 +67,8 @@ def held_count(term: Term) -> int:
     if name == "AutoRegressive" and distributions.family(initial) == "Normal":
         parts = distributions.arguments(initial)
         is_fixed = not sources(parts, term.theta)
-        is_vague = is_fixed and 0 < _VAGUE * term.data.std() < np.min(evaluate(parts[1:])[0])
+        spread = _VAGUE * term.data.std()
+        is_vague = bool(is_fixed and 0 < spread < np.min(evaluate(parts[1:])[0]))
     return int(getattr(term.rv.owner.op, "ar_order", 1) * is_vague)
 
 

@@ -132,7 +132,7 @@ def _flag_infinite(best: Optimum, frame: Frame) -> None:
         return
     near, far = (frame.theta(z, np) for z in escape_path(best[rows], (100.0, 200.0)))
     for first, second in zip(near, far, strict=True):
-        with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="ignore", over="ignore"):
             growing = ~(np.abs(second) <= 1.2 * np.abs(first) + 1e-300)
         best.status[rows[growing.reshape(len(rows), -1).any(axis=1)]] = Status.INFINITE
 

@@ -102,7 +102,24 @@ class Profile:
             longest = (self.problem.frame.longest_step / np.abs(move)).min(axis=1)
         predicted = self.fit.z[rows] + move * np.minimum(1, longest)[:, None]
         regular = self.fit.status[rows] == Status.OK
-        return np.where(regular[:, None], predicted, self._start[rows])
+        guess = np.where(regular[:, None], predicted, self._start[rows])
+        if self._last is None:
+            return guess
+        # Root finding comes back to nearly the same places.
+        known, owners, found = self._last
+        keys, wanted = self._places(known, owners), self._places(t, rows)
+        order = np.argsort(keys)
+        nearest = order[np.searchsorted((keys[order][1:] + keys[order][:-1]) / 2, wanted)]
+        gap = t - known[nearest]
+        close = (owners[nearest] == rows) & (found.status[nearest] == Status.OK) & regular
+        close &= np.abs(gap) < np.minimum(np.abs(shift) / 2, self.spread[rows])
+        guess[close] = (found.z[nearest] + self._local[3][rows] * gap[:, None])[close]
+        return guess
+
+    def _places(self, t: Array, rows: Array) -> Array:
+        """Numbers that order pairs by data set, and then by t."""
+        distance = np.nan_to_num((t - self.centre[rows]) / self.spread[rows])
+        return np.asarray(16 * rows + np.arctan(distance / 4))
 
     def alternatives(self, t: Array, rows: Array) -> Array:
         """Other starts for each constrained fit, with shape (rows, starts, coordinates)."""

@@ -17,9 +17,13 @@ def trace(profile: Profile) -> None:
         profile.anchors = None
         top = profile.fit.value[0]
         nodes = [(profile.centre, profile.fit[np.zeros(1, dtype=int)])]
-        for side in (-1, 1):
-            if profile.peak[0] != side * np.inf:
-                nodes += _march(profile, side)
+        sides = [side for side in (-1, 1) if profile.peak[0] != side * np.inf]
+        marches = {side: _march(profile, side, goes_round=False) for side in sides}
+        steep = [s for s, own in marches.items() if own and _root(profile, own[-1][1])[0] > _FAR]
+        # A curved focus, such as a ratio, can come round from a side that stays open.
+        if len(steep) == 1 and not profile.problem.focus.plane:
+            marches[steep[0]] = _march(profile, steep[0], goes_round=True)
+        nodes += [node for own in marches.values() for node in own]
         t, found = _merge(nodes)
         _set_anchors(profile, t, found)
         t, found = _refine(profile, *_audit(profile, t, found))
@@ -47,14 +51,13 @@ def _root(profile: Profile, found: Optimum) -> Array:
     return np.asarray(np.sqrt(np.maximum(2 * (profile.fit.value[0] - found.value), 0)))
 
 
-def _march(profile: Profile, side: int) -> list[tuple[Array, Optimum]]:
+def _march(profile: Profile, side: int, *, goes_round: bool) -> list[tuple[Array, Optimum]]:
     """Step away from the estimate, about one unit of the signed root at a time."""
     problem, row = profile.problem, np.zeros(1, dtype=int)
     focus, is_linear = problem.focus, problem.focus.scale.is_linear
     end = profile.reach[(side + 1) // 2][0]
-    # Along a plane the profile can rise again only towards another mode; a curved focus, such
-    # as a ratio, can come round to the same fits from the other side.
-    last_mode = (side * focus.line(problem.geometry.modes)).max() if focus.plane else np.inf
+    last_mode = np.inf if goes_round else (side * focus.line(problem.geometry.modes)).max()
+    enough = _FAR if focus.plane else 3 * _FAR
     t, z, root = profile.centre[0], profile.fit.z[0], 0.0
     slope = np.zeros_like(z)
     stride = profile.spread[0] if is_linear else min(profile.spread[0], 1.0)
@@ -79,7 +82,7 @@ def _march(profile: Profile, side: int) -> list[tuple[Array, Optimum]]:
         nodes.append((target, found))
         slope = (found.z[0] - z) / (target[0] - t)
         t, z, root = target[0], found.z[0], _root(profile, found)[0]
-        if (root > _FAR and side * t >= last_mode) or root > (1e7 if is_linear else 1e3):
+        if (root > enough and side * t >= last_mode) or root > (1e7 if is_linear else 1e3):
             break
         # On a logarithmic scale, a profile that has kept still over many orders has its limit.
         if not is_linear and root > 0.05 and rise < 1e-7 and stride > 2:

@@ -22,7 +22,24 @@ from bayesconf.priors.reference.factors import Ordering
 
 MAX_PARAMETERS = 200
 _REMEMBERED = 32
-_derived: OrderedDict[Hashable, Derived] = OrderedDict()
+
+
+@dataclass(frozen=True)
+class _Refused:
+    """A refusal is as slow to reach as a prior, and holds for estimates near the same one."""
+
+    reason: str
+    trusted: tuple[float, float]
+
+
+_derived: OrderedDict[Hashable, Derived | _Refused] = OrderedDict()
+
+
+def _attempt(chart: Chart, ordering: Ordering, bounds: Array) -> Derived | _Refused:
+    try:
+        return derive(chart, ordering, bounds)
+    except NotApplicableError as error:
+        return _Refused(str(error), (chart.plausible[0], chart.plausible[-1]))
 
 
 @dataclass(frozen=True)
@@ -66,9 +83,11 @@ class Reference(Prior):
         found = _derived.get(key)
         t = problem.focus.line(np.zeros((1, problem.frame.size)))[0]
         if found is None or not found.trusted[0] < t < found.trusted[1]:
-            found = _derived[key] = derive(Chart(problem), ordering, bounds)
+            found = _derived[key] = _attempt(Chart(problem), ordering, bounds)
             if len(_derived) > _REMEMBERED:
                 _derived.popitem(last=False)
+        if isinstance(found, _Refused):
+            raise NotApplicableError(found.reason)
         together = max(found.details["groups"], key=len)
         merged = [model.space.labels[j] for j in ordering.fixed if not problem.focus.involved[j]]
         merged = [label for label in merged if label in together and len(together) > 1]
