@@ -57,7 +57,6 @@ def _march(profile: Profile, side: int, *, goes_round: bool) -> list[tuple[Array
     focus, is_linear = problem.focus, problem.focus.scale.is_linear
     end = profile.reach[(side + 1) // 2][0]
     last_mode = np.inf if goes_round else (side * focus.line(problem.geometry.modes)).max()
-    enough = _FAR if focus.plane else 3 * _FAR
     t, z, root = profile.centre[0], profile.fit.z[0], 0.0
     slope = np.zeros_like(z)
     stride = profile.spread[0] if is_linear else min(profile.spread[0], 1.0)
@@ -82,7 +81,7 @@ def _march(profile: Profile, side: int, *, goes_round: bool) -> list[tuple[Array
         nodes.append((target, found))
         slope = (found.z[0] - z) / (target[0] - t)
         t, z, root = target[0], found.z[0], _root(profile, found)[0]
-        if (root > enough and side * t >= last_mode) or root > (1e7 if is_linear else 1e3):
+        if (root > _FAR and side * t >= last_mode) or root > (1e7 if is_linear else 1e3):
             break
         # On a logarithmic scale, a profile that has kept still over many orders has its limit.
         if not is_linear and root > 0.05 and rise < 1e-7 and stride > 2:

@@ -44,7 +44,8 @@ def applies(tool, name, scale):
     if tool in ("glm.fit", "lme4"):
         own = WORKLOADS[name](1).family if tool == "glm.fit" else name == "mixed"
         return bool(own and shutil.which("Rscript"))
-    return name == "mixed" if tool == "interval" else scale == 1 or "first" not in tool
+    slow = ("first compare", "first by hand", "again", "nutpie")
+    return name == "mixed" if tool == "interval" else scale == 1 or tool not in slow
 
 
 def in_new_process(*arguments):
@@ -64,7 +65,7 @@ def main():
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--paths", nargs="+", choices=PATHS, default=list(PATHS))
     parser.add_argument("--scales", nargs="+", type=int, default=[1, 10])
-    parser.add_argument("--seconds", type=float, default=0.7, help="the least time to measure")
+    parser.add_argument("--seconds", type=float, default=0.5, help="the least time to measure")
     options, times = parser.parse_args(), {}
     print(f"{'workload':16}{'tool':18}{'CPU ms':>12}{'wall ms':>12}{'peak GB':>9}{'set-up s':>10}")
     for scale in options.scales:
