@@ -1,5 +1,6 @@
 """Random effects, against lme4 and against marginal likelihoods written out. Data are made up."""
 
+import jax
 import numpy as np
 import pymc as pm
 import pytest
@@ -207,5 +208,12 @@ def test_sparsity_finds_entries_of_any_size():
     rng = np.random.default_rng(1)
     matrix = sparse.random_array((300, 500), density=0.006, rng=rng).toarray()
     matrix *= 10.0 ** rng.integers(-20, 20, matrix.shape)
-    found = sparsity(Partial(lambda a, x: a @ x, matrix), np.zeros(500), 300)
+    found = sparsity(Partial(lambda a, x: a @ x), matrix, np.zeros(500), 300)
     assert np.array_equal(found.toarray(), matrix != 0)
+
+
+def test_a_mixed_model_is_not_compiled_twice(caplog):
+    bc.confidence("mu", method="rstar", model=models.dyestuff_lmm())
+    with jax.log_compiles():
+        bc.confidence("mu", method="rstar", model=models.dyestuff_lmm())
+    assert "Compiling" not in caplog.text

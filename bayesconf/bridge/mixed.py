@@ -160,7 +160,7 @@ def mixed_expectation(
         each = [distributions.arguments(given[t])[1] ** -2 + np.zeros(t.shape) for t in parts]
         precisions = translate(theta, pt.concatenate([x.ravel() for x in each]))
     layout, generic = effects.layout, tuple(point[x] for x in theta)
-    rows, columns = sparsity(Partial(predictors, generic), effects.generic, ends[-1]).nonzero()
+    rows, columns = sparsity(predictors, generic, effects.generic, ends[-1]).nonzero()
     owners, inside = np.zeros(ends[-1], dtype=int), layout.places[columns] < layout.padding.size
     owners[rows[inside]] = layout.places[columns[inside]] // layout.width
     mixed = _Mixed(conditional.diagonal, predictors, precisions, layout, owners, ends[-1])

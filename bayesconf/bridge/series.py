@@ -13,7 +13,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytensor.tensor as pt
-from jax.tree_util import Partial
 from pytensor.graph.basic import Variable
 from scipy.sparse.csgraph import connected_components
 
@@ -103,7 +102,7 @@ class Series:
         if not is_affine(joined, [y]):
             return None
         function = translate([*terms[0].theta, y], joined)
-        pattern = sparsity(Partial(function, generic), np.zeros(start), start)
+        pattern = sparsity(function, generic, np.zeros(start), start)
         rows, columns = pattern.nonzero()
         sorter = TopologicalSorter(dict.fromkeys(range(start), ()))
         for row, column in zip(rows[rows != columns], columns[rows != columns], strict=True):

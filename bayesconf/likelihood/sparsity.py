@@ -1,5 +1,7 @@
 """Find which inputs each output of a function depends on, in far fewer passes than inputs."""
 
+from typing import Any
+
 import jax
 import numpy as np
 from scipy import sparse
@@ -8,12 +10,12 @@ from bayesconf._types import Array, Function, Tensor
 from bayesconf.likelihood.batching import map_rows
 
 
-def _responds(function: Function, point: Tensor, direction: Tensor) -> Tensor:
-    return jax.jvp(function, (point,), (direction,))[1] != 0
+def _responds(function: Function, known: Any, point: Tensor, direction: Tensor) -> Tensor:
+    return jax.jvp(lambda x: function(known, x), (point,), (direction,))[1] != 0
 
 
-def sparsity(function: Function, point: Array, outputs: int) -> sparse.csr_array:
-    """The pattern of the Jacobian at a generic point.
+def sparsity(function: Function, known: Any, point: Array, outputs: int) -> sparse.csr_array:
+    """The pattern of the Jacobian of ``function(known, x)`` in x, at a generic point.
 
     Inputs are dealt into buckets, and each bucket is split by every bit of its members' ranks. An
     output that responds to one side of each split has a single input there, which the splits spell
@@ -38,7 +40,7 @@ def sparsity(function: Function, point: Array, outputs: int) -> sparse.csr_array
                 members = order[bucket::buckets]
                 own[:, members] = splits[:, : len(members)] * strengths[members]
             rows = (directions.reshape(-1, size),)
-            hits = map_rows(_responds, (function, point), rows, outputs + size, 16)
+            hits = map_rows(_responds, (function, known, point), rows, outputs + size, 16)
             hits = hits.reshape(len(some), len(splits), outputs) & pending
             crowded |= (hits[:, :bits] & hits[:, bits : 2 * bits]).any(axis=(0, 1))
             which, output = np.nonzero(hits.any(axis=1))

@@ -54,7 +54,7 @@ def study(workload, tool, seconds):
         """Run again if a replicate needed a kernel that had not been compiled."""
         compilations.clear()
         spent = np.array(timed(lambda: run(count)))
-        return cost(count) if compilations else spent
+        return np.array(timed(lambda: run(count))) if compilations else spent
 
     few, compilations = 250, []
     jax.monitoring.register_event_duration_secs_listener(
