@@ -20,6 +20,7 @@ ONE_VERSION = {
     "test_reference.py",
     "test_regions.py",
     "test_report.py",
+    "test_shortcuts.py",
     "test_simulated.py",
     "test_steps.py",
     "test_study.py",
