@@ -1,6 +1,7 @@
 """Derived priors and the Fisher information, as users see them."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
@@ -104,6 +105,17 @@ def implied(distribution: Distribution, profile: Profile) -> FocusPrior:
     return FocusPrior(f"implied by {distribution.name}", name, lambda x: raw(x) - level, span)
 
 
+def _mover(focus: Focus, u: Array, span: Array) -> Focus:
+    """The focus along the first parameter that spans the range by itself, or else along all."""
+    axial = replace(axis_frame(focus.frame), origin=u)
+    for k in np.flatnonzero(focus.involved[axial.axes])[:8]:
+        line = replace(axial, basis=axial.basis[:, [k]], axes=axial.axes[[k]])
+        alone = replace(focus, frame=line, plane=None)
+        if np.isfinite(alone.retract(np.zeros((2, 1)), span)).all():
+            return alone
+    return replace(focus, frame=axial, plane=None)
+
+
 class DerivedPrior:
     """A prior for one model.
 
@@ -126,27 +138,26 @@ class DerivedPrior:
         return self._density.problem.focus
 
     def along(self, through: Point | None = None) -> FocusPrior:
-        """A slice, in which only the parameters that make up the focus move.
+        """A slice, in which one parameter of the focus moves if that will do, and otherwise all.
 
         It passes ``through`` a point, by default the estimate. It is not a marginal density, which
         an improper prior seldom has.
         """
         problem, scale = self._density.problem, self._focus().scale
         frame, z = problem.frame, locate(problem, through)
-        axial = Focus.of(problem.model, axis_frame(frame), scale)
-        start = axial.frame.coordinates(frame.unconstrained(z))
-        level = self._density.declared_scale(z[None])[0]
-
-        def log_height(x: Array) -> Array:
-            moved = axial.retract(np.tile(start, (len(x), 1)), scale.to_line(x))
-            points = frame.coordinates(axial.frame.unconstrained(moved))
-            return np.asarray(self._density.declared_scale(points) - level)
-
         t, normal = problem.focus.gradient(z[None])
         reach = 4 * np.linalg.norm(normal)
-        ends = scale.from_line(
-            t + np.array([-1, 1]) * (reach if scale.is_linear else min(reach, 1.5))
-        )
+        span = t + np.array([-1, 1]) * (reach if scale.is_linear else min(reach, 1.5))
+        mover = _mover(problem.focus, frame.unconstrained(z), span)
+        level, ends = self._density.declared_scale(z[None])[0], scale.from_line(span)
+
+        def log_height(x: Array) -> Array:
+            moved = np.zeros((len(x), mover.frame.size))
+            for share in np.linspace(0, 1, 33)[1:]:
+                moved = mover.retract(moved, t + share * (scale.to_line(x) - t))
+            points = frame.coordinates(mover.frame.unconstrained(moved))
+            return np.asarray(self._density.declared_scale(points) - level)
+
         return FocusPrior(self.name, problem.model.focus_name, log_height, tuple(ends))
 
     def plot(self, ax: "Axes | None" = None, **options: Any) -> "Axes":
