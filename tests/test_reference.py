@@ -359,16 +359,16 @@ def test_the_pole_with_fifty_means():
 
 
 @pytest.mark.parametrize(
-    "row", checks("paper_length_coverage", "exact_coverage")[0]["expected"]["table"][:3]
+    "row", checks("paper_length_coverage", "exact_coverage")[0]["expected"]["table"]
 )
 def test_coverage_in_the_length_problem(row):
-    """The longer rows are in comparisons/length.py."""
     count = row["m"]
+    runs = 1000 if count <= 10 else 200
     options = {"priors": ["flat", "reference"], "methods": (), "widths": False, "random_seed": 1}
     truth, model = {"mu": np.full(count, 2 / np.sqrt(count))}, models.paper_length(y=np.ones(count))
-    summary = bc.coverage("psi", model=model, truth=truth, replicates=1000, **options).summary(0.9)
+    summary = bc.coverage("psi", model=model, truth=truth, replicates=runs, **options).summary(0.9)
     for name, found in zip(summary["procedure"], summary["coverage"], strict=True):
-        assert abs(found - row[name]) <= 3.5 * np.sqrt(row[name] * (1 - row[name]) / 1000) + 1e-3
+        assert abs(found - row[name]) <= 3.5 * np.sqrt(row[name] * (1 - row[name]) / runs) + 1e-3
 
 
 def test_strata_get_the_orthogonal_prior():
