@@ -36,9 +36,9 @@ with pm.Model():
     recursive = bc.coverage(
         "theta1",
         truth=[fit | {"theta1": value} for value in entry.pick([0.01, 0.1, 0.3], [0.1])],
-        replicates=entry.pick(400, 8),
+        replicates=entry.pick(1000, 8),
         widths=False,
-        **chosen,
+        **chosen | {"priors": ()},
     )
 
 with pm.Model():
