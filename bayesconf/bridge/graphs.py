@@ -15,6 +15,7 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.scalar import Cast
 from pytensor.scan.op import Scan
+from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.basic import BernoulliRV
 from pytensor.tensor.random.op import RandomVariable
@@ -116,6 +117,9 @@ def run_node(node: Apply, inputs: Sequence[Any]) -> list[Any]:
             function = getattr(scipy.special if "." in name else np, name.rsplit(".")[-1])
             variadic = name in ("add", "multiply")
             return [np.asarray(reduce(function, floats) if variadic else function(*floats))]
+    # One node of a quadrature can stand for a whole axis, which PyTensor would not broadcast.
+    if isinstance(op, Alloc):
+        return [np.broadcast_to(inputs[0], tuple(map(int, inputs[1:]))).copy()]
     if isinstance(op, Elemwise):
         inputs = np.broadcast_arrays(*inputs)
     storage: list[list[Any]] = [[None] for _ in node.outputs]
