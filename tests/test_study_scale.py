@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,8 +14,10 @@ import numpy as np
 import pymc as pm
 import pytest
 from fixtures.studies import TRUTH, Student, assert_same, binomial, normal, run
+from loky import ProcessPoolExecutor
 
 import bayesconf as bc
+from bayesconf.study import pool
 
 TESTS = Path(__file__).parent
 BLOCKS = {"replicates": 600, "batch_size": 80, "widths": True}
@@ -198,3 +201,17 @@ def test_a_method_that_cannot_travel_is_refused_by_workers_only():
     assert run(methods=methods).summary()["failed"][0] == 0
     with pytest.raises(bc.InputError, match="cannot be copied"):
         run(methods=methods, workers=2)
+
+
+def test_a_worker_that_grows_is_not_restarted():
+    """Compiled kernels take more memory than Loky allows by default."""
+
+    def held():
+        import builtins
+
+        builtins.kept = [*getattr(builtins, "kept", []), np.ones(20_000_000)]
+        time.sleep(0.6)
+        return os.getpid()
+
+    with ProcessPoolExecutor(1, env=pool._NO_RESTARTS) as executor:
+        assert len({executor.submit(held).result() for _ in range(7)}) == 1

@@ -19,6 +19,8 @@ from bayesconf.study.snapshot import pack
 Block = tuple[int, int]
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# Loky takes a worker's compiled kernels for a leak, and would restart it to compile them again.
+_NO_RESTARTS = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
 _bench = Workbench()
 
 
@@ -92,7 +94,7 @@ def open_pool(jobs: Sequence[Job], workers: int, client: Any) -> Iterator[Pool]:
         # Loky starts fresh interpreters, so JAX is never forked and a script needs no main guard.
         from loky import ProcessPoolExecutor
 
-        executor = ProcessPoolExecutor(workers, initializer=_serve, env=_ONE_THREAD)
+        executor = ProcessPoolExecutor(workers, initializer=_serve, env=_ONE_THREAD | _NO_RESTARTS)
         try:
             yield _remote(executor, jobs, lambda: workers)
         except BrokenExecutor as error:

@@ -50,7 +50,7 @@ def in_new_process(*arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replicates", type=int, default=100_000, help="for the speed-up")
+    parser.add_argument("--replicates", type=int, default=1_000_000, help="for the speed-up")
     parser.add_argument("--large", type=int, default=1_000_000, help="for the memory")
     parser.add_argument("--measure", type=json.loads, help=argparse.SUPPRESS)
     options = parser.parse_args()
