@@ -40,6 +40,12 @@ def op_name(variable: Variable) -> str:
     return type(op.scalar_op if isinstance(op, Elemwise) else op).__name__
 
 
+def has_loop(op: Any) -> bool:
+    """Whether an operation is a graph with a loop in it."""
+    inner = op.fgraph.apply_nodes if isinstance(op, OpFromGraph) else ()
+    return any(isinstance(node.op, Scan) for node in inner)
+
+
 def sources(outputs: Iterable[Variable], candidates: Collection[Variable]) -> list[Variable]:
     """The candidates whose values, not merely their shapes, reach the outputs."""
     wanted, found, seen, stack = set(candidates), set(), set(), list(outputs)
@@ -97,7 +103,7 @@ def run_node(node: Apply, inputs: Sequence[Any]) -> list[Any]:
     op = node.op
     if isinstance(op, CheckParameterValue):
         return [inputs[0] if np.all(inputs[1:]) else np.full_like(inputs[0], -np.inf)]
-    if isinstance(op, TruncatedRV) and any(isinstance(x.op, Scan) for x in op.fgraph.apply_nodes):
+    if isinstance(op, TruncatedRV) and has_loop(op):
         return _by_rejection(node, inputs)
     if isinstance(op, OpFromGraph):
         inner = op.fgraph

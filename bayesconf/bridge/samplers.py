@@ -9,14 +9,12 @@ import numpy as np
 import pytensor.tensor as pt
 from jax.tree_util import Partial
 from pymc.distributions.shape_utils import change_dist_size
-from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Constant, Variable
-from pytensor.scan.op import Scan
 from pytensor.tensor.random.type import RandomType
 
 from bayesconf._types import Array, Function
 from bayesconf.bridge import distributions
-from bayesconf.bridge.graphs import Evaluator, evaluate, leaves, sources, stored_value
+from bayesconf.bridge.graphs import Evaluator, evaluate, has_loop, leaves, sources, stored_value
 from bayesconf.bridge.terms import Term, by_element
 from bayesconf.bridge.translate import Interpreter, translate
 from bayesconf.errors import InputError, NotApplicableError, UnsupportedModelError
@@ -144,9 +142,7 @@ class Sampler:
 
     @cached_property
     def _looping(self) -> "_Looping | None":
-        op = self.term.rv.owner.op
-        inner = op.fgraph.apply_nodes if isinstance(op, OpFromGraph) else ()
-        return _Looping(self.term.rv) if any(isinstance(x.op, Scan) for x in inner) else None
+        return _Looping(self.term.rv) if has_loop(self.term.rv.owner.op) else None
 
     def _separately(
         self, fixed: Values, blocks: Values, count: int, rng: np.random.Generator

@@ -9,7 +9,7 @@ from bayesconf._types import Array, Function, Tensor
 from bayesconf.errors import NotApplicableError
 from bayesconf.likelihood.frame import Frame
 from bayesconf.likelihood.kernels import traced_information
-from bayesconf.likelihood.linalg import cholesky, diagonals
+from bayesconf.likelihood.linalg import log_determinant
 from bayesconf.likelihood.problem import Problem
 from bayesconf.priors.base import Density, Prior
 from bayesconf.priors.pivots import log_pivots
@@ -66,7 +66,7 @@ def _simulated(problem: Problem, approximate: Density | None) -> Density:
 
     def noisy(z: Array) -> Array:
         with np.errstate(invalid="ignore", divide="ignore"):
-            own = np.log(diagonals(cholesky(sampled.information(frame, z)))).sum(axis=1)
+            own = log_determinant(sampled.information(frame, z)) / 2
             return np.asarray(own if approximate is None else own - approximate(z))
 
     centre = problem.home if problem.is_simulated else np.zeros(frame.size)
