@@ -1,6 +1,6 @@
 """Questions about PyTensor graphs, and their evaluation in NumPy without compiling."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -13,18 +13,28 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
-from pytensor.scalar import Cast
 from pytensor.scan.op import Scan
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import Elemwise
-from pytensor.tensor.random.basic import BernoulliRV
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i
+
+from bayesconf.bridge.draws import QUICKER
 
 #: Operations that only pick, copy or reorder the elements of their first input.
 REARRANGING = ("DimShuffle", "Reshape", "SpecifyShape", "Identity", "ViewOp", "Alloc", "Repeat")
 _LINEAR = (*REARRANGING, "Add", "Sub", "Neg", "Sum", "Join", "MakeVector", "Second", "CumOp")
 _PRODUCTS = ("Mul", "Dot", "Matmul", "StructuredDot", "Einsum")
+#: What PyTensor would do one element at a time, in Python.
+_UFUNCS: dict[str, Callable[..., Any]] = {
+    "Cast": lambda x: x,
+    "Identity": lambda x: x,
+    "Second": lambda x, y: np.broadcast_arrays(x, y)[1].copy(),
+    "Clip": lambda x, low, high: np.where(x < low, low, np.minimum(x, high)),
+    "Reciprocal": np.reciprocal,
+    "Softplus": lambda x: np.logaddexp(0, x),
+    "Log1mexp": lambda x: np.where(x < -0.693, np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
+}
 
 
 def without_compiling() -> Any:
@@ -111,14 +121,14 @@ def run_node(node: Apply, inputs: Sequence[Any]) -> list[Any]:
     if isinstance(op, RandomVariable):
         # The generator advances in place, so that evaluating again gives a new draw.
         rng, size, *parameters = inputs
-        sampler: Any = _bernoulli if isinstance(op, BernoulliRV) else op.rng_fn
+        sampler: Any = QUICKER.get(type(op), op.rng_fn)
         draw = sampler(rng, *parameters, None if size is None else tuple(size))
         return [rng, np.asarray(draw, dtype=node.outputs[1].dtype)]
     if isinstance(op, Elemwise) and node.outputs[0].dtype.startswith("float"):
         floats = [np.asarray(x, dtype=float) for x in inputs]
         name = (getattr(op.scalar_op, "nfunc_spec", None) or [None])[0]
-        if isinstance(op.scalar_op, Cast):
-            return floats
+        if (own := _UFUNCS.get(type(op.scalar_op).__name__)) is not None:
+            return [np.asarray(own(*floats))]
         if name is not None:
             function = getattr(scipy.special if "." in name else np, name.rsplit(".")[-1])
             variadic = name in ("add", "multiply")
@@ -131,13 +141,6 @@ def run_node(node: Apply, inputs: Sequence[Any]) -> list[Any]:
     storage: list[list[Any]] = [[None] for _ in node.outputs]
     op.perform(node, list(inputs), storage)
     return [cell[0] for cell in storage]
-
-
-def _bernoulli(rng: np.random.Generator, p: Any, size: Any) -> Any:
-    """Ten times quicker than SciPy's binomial sampler, which PyTensor uses."""
-    if not np.all((p >= 0) & (p <= 1)):
-        raise ValueError("a probability is not between 0 and 1")
-    return rng.random(np.shape(p) if size is None else size) < p
 
 
 def _by_rejection(node: Apply, inputs: Sequence[Any]) -> list[Any]:

@@ -71,7 +71,16 @@ def _sizes(shape: Any) -> tuple[int, ...]:
     return tuple(int(size) for size in shape)
 
 
+def _dot(left: Tensor, right: Tensor) -> Tensor:
+    """With the coefficients first, a batch of predictors is laid out as the data are."""
+    if jnp.ndim(left) == 2 and jnp.size(right) == jnp.shape(left)[1]:
+        product = jax.lax.dot_general(_widen(right).ravel(), _widen(left), (((0,), (1,)), ((), ())))
+        return product if jnp.ndim(right) == 1 else product[:, None]
+    return jnp.dot(left, right)
+
+
 _TENSOR: dict[str, Callable[..., Tensor]] = {
+    "Dot": _dot,
     "Shape": lambda x: np.array(jnp.shape(x), dtype=np.int64),
     "SpecifyShape": lambda x, *shape: x,
     "Reshape": lambda x, shape: jnp.reshape(x, _sizes(shape)),
@@ -97,7 +106,7 @@ def jax_op(node: Apply) -> Callable[..., Any]:
     if type(getattr(op, "core_op", op)).__name__ == "PosDefMatrix":
         return lambda x: jnp.isfinite(jnp.linalg.cholesky(x)).all((-1, -2))
     is_float = str(getattr(node.outputs[0], "dtype", "")).startswith("float")
-    if name in _TENSOR:
+    if name in _TENSOR and (is_float or name != "Dot"):
         return _TENSOR[name]
     if name == "Shape_i":
         return lambda x: np.array(jnp.shape(x)[op.i], dtype=np.int64)

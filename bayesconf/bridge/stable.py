@@ -6,6 +6,7 @@ usual formulas then subtract huge log-gamma values whose rounding errors look li
 The rest skip the round trip through a link function, and the checks that it makes needless.
 """
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -23,8 +24,9 @@ from bayesconf.bridge.graphs import op_name
 
 
 def _stirling(x: Variable) -> Variable:
-    v = 1 / (x * x)
-    return (1 / 12 - v * (1 / 360 - v * (1 / 1260 - v / 1680))) / x
+    inverse = 1 / x
+    v = inverse * inverse
+    return (1 / 12 - v * (1 / 360 - v * (1 / 1260 - v * (1 / 1680)))) * inverse
 
 
 def _rising(a: Variable, y: Variable) -> Variable:
@@ -35,10 +37,12 @@ def _rising(a: Variable, y: Variable) -> Variable:
 
 
 def _log_factorial(y: Variable) -> Variable:
-    """By a short recurrence and Stirling's series, in operations that vectorise."""
-    x = y + 9.0
-    below = pt.log(pt.mul(*(y + k for k in range(1, 9))))
-    return (x - 0.5) * pt.log(x) - x + 0.5 * np.log(2 * np.pi) + _stirling(x) - below
+    """By a short table and Stirling's series, in operations that vectorise."""
+    x = y + 1.0
+    value = (x - 0.5) * pt.log(x) - x + 0.5 * np.log(2 * np.pi) + _stirling(x)
+    for k in range(9):
+        value = pt.switch(pt.eq(y, k), np.float64(math.lgamma(k + 1)), value)
+    return value
 
 
 def _behind(link: str, x: Variable) -> Variable | None:

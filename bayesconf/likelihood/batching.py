@@ -24,7 +24,9 @@ def _compiled(function: Callable[..., Any], is_light: bool) -> Callable[..., Any
     """A light call is mostly overhead, so it is compiled in haste."""
     return jax.jit(  # type: ignore[no-any-return]
         lambda shared, rows: jax.vmap(lambda row: function(*shared, *row))(rows),
-        compiler_options={"xla_backend_optimization_level": 0} if is_light else None,
+        compiler_options={"xla_backend_optimization_level": 0}
+        if is_light
+        else {"xla_cpu_prefer_vector_width": 512},
     )
 
 

@@ -60,8 +60,7 @@ def fit(
 
     def run(rows: Array, start: Array, softness: float = 0.0, most: int = iterations) -> Optimum:
         def objective(z: Array, live: Array) -> kernels.Derivatives:
-            subset = kernels.take(data, owners[rows[live]])
-            return total(z, subset, softness)
+            return total(z, kernels.picked(data, owners[rows[live]]), softness)
 
         held = None if target is None else target[rows]
         tolerance = 1e-4 if rough else 1e-9

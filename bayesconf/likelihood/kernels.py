@@ -18,6 +18,21 @@ def take(data: Data, rows: Array | slice) -> Data:
     return tuple(values[rows] for values in data)
 
 
+class _Picked:
+    """Rows of an array, gathered only as each call needs them and so still in the cache."""
+
+    def __init__(self, values: Array, rows: Array) -> None:
+        self._values, self._rows = values, rows
+
+    def __getitem__(self, part: slice) -> Array:
+        return np.asarray(self._values.take(self._rows[part], axis=0))
+
+
+def picked(data: Data, rows: Array) -> Any:
+    """`take`, for data that only a kernel will see."""
+    return tuple(_Picked(values, rows) for values in data)
+
+
 def _value(function: Function, frame: Frame, z: Tensor, *arguments: Any) -> Tensor:
     return function(frame.theta(z), *arguments)
 
@@ -102,20 +117,9 @@ def values_at_points(
     if length % tile:
         points = np.pad(points, ((0, 0), (0, tiles * tile - length), (0, 0)), mode="edge")
     points = points.reshape(-1, tile, size)
-    owners = np.repeat(np.arange(count), tiles)
-    # Each tile carries a copy of its data set, so only so many are formed at a time.
-    stride = max(64, 2**22 // cost)
-    parts = [
-        map_rows(
-            _at_points,
-            (loglik, frame),
-            (points[start : start + stride], take(data, owners[start : start + stride])),
-            tile * (cost + size) // 2,
-            2**14 // tile,
-        )
-        for start in range(0, max(len(points), 1), stride)
-    ]
-    result = np.concatenate(parts).reshape(count, tiles * tile)[:, :length]
+    rows = points, picked(data, np.repeat(np.arange(count), tiles))
+    result = map_rows(_at_points, (loglik, frame), rows, tile * (cost + size) // 2, 2**14 // tile)
+    result = result.reshape(count, tiles * tile)[:, :length]
     return np.where(np.isnan(result), -np.inf, result)
 
 

@@ -72,7 +72,13 @@ def _sigmoid(x: Tensor) -> Tensor:
     return jnp.where(x < 0, small, 1.0) / (1 + small)
 
 
-sigmoid: Elementwise = with_partials(_sigmoid, lambda out, x: out * sigmoid(-x))
+def _bell(x: Tensor) -> Tensor:
+    small = jnp.exp(-jnp.abs(x))
+    return small / jnp.square(1 + small)
+
+
+sigmoid: Elementwise = with_partials(_sigmoid, lambda _, x: _sigmoid_slope(x))
+_sigmoid_slope: Elementwise = with_partials(_bell, lambda out, x: out * (1 - 2 * sigmoid(x)))
 softplus: Elementwise = with_partials(
     lambda x: jnp.maximum(x, 0) + jnp.log1p(jnp.exp(-jnp.abs(x))), lambda _, x: sigmoid(x)
 )

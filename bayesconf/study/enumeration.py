@@ -18,7 +18,8 @@ _MAX_NUMBERS = 16_000_000
 
 def flatten(data: Data) -> Array:
     """Each data set as one row."""
-    return np.concatenate([x.reshape(len(x), -1) for x in data], axis=1)
+    rows = [x.reshape(len(x), -1) for x in data]
+    return rows[0] if len(rows) == 1 else np.concatenate(rows, axis=1)
 
 
 def _unflatten(rows: Array, like: Data) -> Data:

@@ -50,16 +50,16 @@ class Replicates:
 
     def _seeded_by_data(self, data: Data, psi: Array) -> Batch:
         """Equal data sets get equal seeds, so that it does not matter which of them is fitted."""
-        values = flatten(data).astype(np.int64).view(np.uint64)
+        values = flatten(data).astype(np.int64, copy=False).view(np.uint64)
         keys = np.random.default_rng(self._seed).integers(
             2**64, size=values.shape[1], dtype=np.uint64
         )
-        # The sum of each keyed value, scrambled as in SplitMix64.
-        mixed = values + keys
+        # A random linear form modulo 2^64, scrambled as in SplitMix64.
+        mixed = np.einsum("ij,j->i", values, keys)
         for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
             mixed ^= mixed >> np.uint64(shift)
             mixed *= np.uint64(factor)
-        return Batch(data, psi, (mixed.sum(axis=1) >> np.uint64(1)).astype(np.int64))
+        return Batch(data, psi, (mixed >> np.uint64(1)).astype(np.int64))
 
     @cached_property
     def pilot(self) -> Batch:
@@ -96,7 +96,9 @@ class Replicates:
         streams, places = np.divmod(numbers, self.stream_length)
         wanted, starts = np.unique(streams, return_index=True)
         parts = [
-            self._draw(1 + int(stream), self.stream_length)[rows]
+            self._draw(1 + int(stream), self.stream_length)[
+                slice(None) if len(rows) == self.stream_length else rows
+            ]
             for stream, rows in zip(wanted, np.split(places, starts[1:]), strict=True)
         ]
         return Batch(
