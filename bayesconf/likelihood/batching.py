@@ -1,7 +1,9 @@
-"""Run a JAX function over any number of rows while compiling it for at most two sizes."""
+"""Run a JAX function over any number of rows while compiling it for one size, or two in bulk."""
 
 import hashlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -12,6 +14,18 @@ from bayesconf._types import Array
 
 #: Numbers that one call may touch: small enough to stay in the processor's cache.
 _BUDGET = 2**19
+_WIDE = {"xla_cpu_prefer_vector_width": 512}
+_is_bulk = ContextVar("is_bulk", default=False)
+
+
+@contextmanager
+def in_bulk(is_worthwhile: bool = True) -> Iterator[None]:
+    """For work long enough to repay compiling each function again, for a larger batch."""
+    token = _is_bulk.set(is_worthwhile or _is_bulk.get())
+    try:
+        yield
+    finally:
+        _is_bulk.reset(token)
 
 
 def power_of_two(limit: float, largest: int) -> int:
@@ -24,9 +38,7 @@ def _compiled(function: Callable[..., Any], is_light: bool) -> Callable[..., Any
     """A light call is mostly overhead, so it is compiled in haste."""
     return jax.jit(  # type: ignore[no-any-return]
         lambda shared, rows: jax.vmap(lambda row: function(*shared, *row))(rows),
-        compiler_options={"xla_backend_optimization_level": 0}
-        if is_light
-        else {"xla_cpu_prefer_vector_width": 512},
+        compiler_options=_WIDE | ({"xla_backend_optimization_level": 1} if is_light else {}),
     )
 
 
@@ -68,20 +80,27 @@ def map_rows(
     leaves, structure = jax.tree.flatten(rows)
     count = len(leaves[0])
     large = power_of_two(_BUDGET / max(cost, 1), largest)
-    small = max(large // 32, min(large, 4) if cost < _BUDGET // 64 else 1)
+    small = max(large // 8, min(large, 4) if cost < _BUDGET // 64 else 1)
     pieces: list[list[Array]] = []
-    start = 0
+
+    def collect(result: Any) -> None:
+        pieces.append([np.asarray(output) for output in jax.tree.leaves(result)])
+
+    start, running = 0, None
     with jax.enable_x64(True):
-        while start < count or not pieces:
-            left = count - start
-            size = large if count > 8 * small and left > 4 * small else small
+        while start < count or running is None:
+            is_large = _is_bulk.get() and count - start > 3 * small
+            size = large if is_large else small
             chunk = [_pad(leaf[start : start + size], size) for leaf in leaves]
-            compiled = _compiled(function, size * cost < _BUDGET // 16)
-            result = compiled(shared, jax.tree.unflatten(structure, chunk))
-            outputs, layout = jax.tree.flatten(result)
-            pieces.append([np.asarray(output)[:left] for output in outputs])
+            compiled = _compiled(function, size * cost <= _BUDGET // 8)
+            # Each call is dispatched before the last is waited for, so that JAX is never idle.
+            last, running = running, compiled(shared, jax.tree.unflatten(structure, chunk))
+            if last is not None:
+                collect(last)
             start += size
-    return jax.tree.unflatten(layout, [np.concatenate(part) for part in zip(*pieces, strict=True)])
+    collect(running)
+    stacked = [np.concatenate(part)[:count] for part in zip(*pieces, strict=True)]
+    return jax.tree.unflatten(jax.tree.structure(running), stacked)
 
 
 def _pad(chunk: Array, size: int) -> Array:

@@ -13,6 +13,7 @@ from scipy.special import ndtr, ndtri
 from bayesconf._types import Array
 from bayesconf.errors import NotApplicableError
 from bayesconf.likelihood import kernels
+from bayesconf.likelihood.batching import in_bulk
 from bayesconf.likelihood.problem import Problem
 from bayesconf.likelihood.sample import Fitted, Sample
 from bayesconf.methods.base import Method, from_profile
@@ -132,7 +133,9 @@ class Calibrated(Method):
                 "hours. Ask for fewer draws=, or use method='rstar' or 'profile'."
             )
         places: dict[float, float] = {}
-        with progress("Simulating", total, sample.shows_progress and seconds > 5) as advance:
+        is_long = seconds > 5
+        bar = progress("Simulating", total, sample.shows_progress and is_long)
+        with bar as advance, in_bulk(is_long):
             done = 0
 
             def simulate(t: float, count: int) -> Law:

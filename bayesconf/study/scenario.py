@@ -10,6 +10,7 @@ import numpy as np
 from bayesconf._types import Array, Data
 from bayesconf.errors import InputError, NotApplicableError
 from bayesconf.foci.base import Special
+from bayesconf.likelihood.batching import in_bulk
 from bayesconf.likelihood.model import Model
 from bayesconf.likelihood.problem import Problem
 from bayesconf.likelihood.sample import Fitted, Procedure, Sample
@@ -235,7 +236,7 @@ class Workbench:
 
     def work(self, job: Job, count: int, block: tuple[int, int] | None) -> Outline | Verdicts:
         """Outline the scenario for ``count`` replicates, or fit one block of it."""
-        with self._lock:
+        with self._lock, in_bulk():
             if job.token not in self._ready:
                 self._ready[job.token] = Scenario(job)
             self._ready.move_to_end(job.token)
