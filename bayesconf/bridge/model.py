@@ -21,6 +21,7 @@ from bayesconf.bridge.design import hidden_response
 from bayesconf.bridge.effects import Effects
 from bayesconf.bridge.expectation import UNKNOWN, added, expectation
 from bayesconf.bridge.graphs import evaluate, sources, without_compiling
+from bayesconf.bridge.linear import linear_model
 from bayesconf.bridge.mixed import mixed_expectation
 from bayesconf.bridge.reading import Reading
 from bayesconf.bridge.series import Series, held_count
@@ -31,7 +32,7 @@ from bayesconf.errors import InputError, NotApplicableError, UnsupportedModelErr
 from bayesconf.likelihood import kernels
 from bayesconf.likelihood.agreement import disagreement
 from bayesconf.likelihood.frame import Frame
-from bayesconf.likelihood.model import Counts, Expectation, Model
+from bayesconf.likelihood.model import Counts, Expectation, Model, unsoftened
 from bayesconf.likelihood.problem import list_names
 from bayesconf.likelihood.sampled import Sampled
 
@@ -71,9 +72,6 @@ class GraphModel(Reading, Model):
             latent = [(term, transforms.get(self._source[term.name])) for term in self.latent]
             self.effects = Effects(latent, self.terms, self._extras, self._inputs, self.point)
             self.effects.check_size(self.space.size)
-        self.loglik = (
-            self.effects.loglik if self.effects else self._of_data(self._total(self.terms))
-        )
         self.kink = next((term.name for term in self.terms if term.corners), None)
         self.moving_support = next((t.name for t in self.terms if t.has_moving_support), None)
         #: The terms that are series, or that feed or are fed by observed variables.
@@ -81,9 +79,18 @@ class GraphModel(Reading, Model):
         self.dependence = next(filter(None, map(self._link, self.terms)), None)
         if self.effects:
             self.dependence = f"the random effect {self.effects.names[0]!r} links them"
+        self._linear = None
+        if not self._linked and not self._extras:
+            self._linear = linear_model(self.terms, self.effects, self.theta, self.point)
+        self.loglik = self._likelihood()
         self.notes = tuple(self._notes())
         self._checked: list[bytes] = []
         self._refuse_hidden_constraints()
+
+    def _likelihood(self) -> Function:
+        if self._linear:
+            return self._linear.likelihood()
+        return self.effects.loglik if self.effects else self._of_data(self._total(self.terms))
 
     def _total(self, terms: list[Term]) -> Variable:
         return pt.add(*[term.logp.sum() for term in terms], *self._extras, 0.0)
@@ -121,7 +128,9 @@ class GraphModel(Reading, Model):
 
     @property
     def cost(self) -> int:
-        return self.effects.count * self.effects.loglik.passes if self.effects else self.size
+        if self.effects and not self._linear:
+            return self.effects.count * self.effects.loglik.passes
+        return self.size
 
     def _refuse_hidden_constraints(self) -> None:
         """A prior Potential that excludes values is a support, which the bounds cannot show."""
@@ -162,7 +171,7 @@ class GraphModel(Reading, Model):
     @cached_property
     def softened(self) -> Function:
         if self.effects:
-            return Partial(_unsoftened, self.loglik)  # type: ignore[no-any-return]
+            return unsoftened(self.loglik)
         softness = pt.dscalar()
         parts = [term.softened(softness) for term in self.terms]
         return self._of_data(pt.add(*parts, *self._extras, 0.0), softness)
@@ -204,6 +213,8 @@ class GraphModel(Reading, Model):
                 f"The support of {self.moving_support!r} depends on the parameters, so the model "
                 "has no Fisher information, which r* and the Jeffreys and reference priors need."
             )
+        if self._linear:
+            return self._linear.expectation()
         found, point = None, self.point
         is_walk = all(distributions.family(t.rv) == "RandomWalk" for t in self._linked)
         if self.effects and not self._linked:
@@ -344,7 +355,3 @@ class GraphModel(Reading, Model):
                     "tried. Check them against its support, and give initval= where it is valid."
                 )
         return "The likelihood is not finite at any value tried. Give initval= where it is."
-
-
-def _unsoftened(loglik: Function, theta: Any, data: Any, softness: Any) -> Any:
-    return loglik(theta, data)

@@ -88,7 +88,7 @@ def times(matrices: Tensor, others: Tensor) -> Tensor:
     return (matrices[..., None] * others[..., None, :, :]).sum(-2)
 
 
-def _inverse_root(matrices: Tensor) -> Tensor:
+def inverse_root(matrices: Tensor) -> Tensor:
     """The inverse of the lower Cholesky factor; NaN unless the matrix is positive definite."""
     size = matrices.shape[-1]
     unit = jnp.broadcast_to(jnp.eye(size), matrices.shape)
@@ -113,9 +113,9 @@ class Root:
 
     @classmethod
     def of(cls, blocks: Tensor, ties: Tensor, border: Tensor) -> "Root":
-        root = _inverse_root(blocks)
+        root = inverse_root(blocks)
         ties = times(root, ties)
-        return cls(root, ties, _inverse_root(border - jnp.einsum("gqr,gqs->rs", ties, ties)))
+        return cls(root, ties, inverse_root(border - jnp.einsum("gqr,gqs->rs", ties, ties)))
 
     @property
     def log_volumes(self) -> tuple[Tensor, Tensor]:

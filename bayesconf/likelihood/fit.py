@@ -8,8 +8,10 @@ from bayesconf._types import Array, Data
 from bayesconf.likelihood import kernels
 from bayesconf.likelihood.frame import Frame
 from bayesconf.likelihood.linalg import diagonals
-from bayesconf.likelihood.model import Model
+from bayesconf.likelihood.model import Model, unsoftened
 from bayesconf.likelihood.newton import Constraint, Optimum, maximize
+from bayesconf.likelihood.sufficient import Sufficient, reduced
+from bayesconf.likelihood.variant import variant
 from bayesconf.results.status import Status, is_answer
 
 _SOFTNESS = (0.2, 0.03, 3e-3, 1e-4, 1e-6, 1e-8)
@@ -29,7 +31,8 @@ def loglik_derivatives(
     if softness:
         soft = np.full(len(z), softness)
         return kernels.derivatives(model.softened, frame, z, data, soft, cost=model.cost)
-    return kernels.derivatives(model.loglik, frame, z, data, cost=model.cost)
+    function, data, cost = reduced(model.loglik, data, model.cost)
+    return kernels.derivatives(function, frame, z, data, cost=cost)
 
 
 def fit(
@@ -50,6 +53,10 @@ def fit(
     ``penalty`` is added to the log-likelihood. A ``rough`` fit has a loose tolerance, and leaves
     corners rounded and walls at a distance.
     """
+    if isinstance(model.loglik, Sufficient):
+        distinct, owners = np.unique(owners, return_inverse=True)
+        function, data, cost = reduced(model.loglik, kernels.picked(data, distinct), model.cost)
+        model = variant(model, loglik=function, softened=unsoftened(function), cost=cost)
 
     def total(z: Array, subset: Data, softness: float = 0.0) -> kernels.Derivatives:
         value, gradient, hessian = loglik_derivatives(model, frame, z, subset, softness)

@@ -9,6 +9,7 @@ from bayesconf._types import Array, Data, Function, Tensor
 from bayesconf.likelihood.batching import map_rows, power_of_two
 from bayesconf.likelihood.frame import Frame
 from bayesconf.likelihood.model import Expectation
+from bayesconf.likelihood.sufficient import reduced
 
 Derivatives = tuple[Array, Array, Array]
 
@@ -23,6 +24,9 @@ class _Picked:
 
     def __init__(self, values: Array, rows: Array) -> None:
         self._values, self._rows = values, rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
 
     def __getitem__(self, part: slice) -> Array:
         return np.asarray(self._values.take(self._rows[part], axis=0))
@@ -111,6 +115,7 @@ def values_at_points(
 ) -> Array:
     """The log-likelihood of data set i at each of ``points[i]``; NaN becomes minus infinity."""
     count, length, size = points.shape
+    loglik, data, cost = reduced(loglik, data, cost)
     tile = power_of_two(2**18 / (cost + size), 256)
     tile = min(tile, length) if count > 1 and length == power_of_two(length, tile) else tile
     tiles = -(-length // tile)

@@ -50,6 +50,15 @@ def as_diagonal(cross: Function) -> Function:
     return Partial(_without_at, cross)  # type: ignore[no-any-return]
 
 
+def _without_softness(loglik: Function, theta: Any, data: Any, softness: Any) -> Any:
+    return loglik(theta, data)
+
+
+def unsoftened(loglik: Function) -> Function:
+    """`Model.softened`, for a likelihood with no corner and no wall."""
+    return Partial(_without_softness, loglik)  # type: ignore[no-any-return]
+
+
 @dataclass(frozen=True)
 class Counts:
     """Binomial, Poisson and multinomial data, laid end to end as cells."""
