@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import bayesconf as bc
-from bayesconf.bayes import common, integrate
+from bayesconf.bayes import common, integrate, proposal
 from bayesconf.bridge.model import GraphModel
 
 STUDY = {"replicates": 500, "random_seed": 1, "progressbar": False}
@@ -62,3 +62,11 @@ def test_direct_formulas_keep_their_digits(odds):
     chances = 997 * stats.logistic.logcdf(odds) + 3 * stats.logistic.logsf(odds)
     expected = np.log(1000 * 999 * 998 / 6) + chances + stats.norm.logsf(2 - odds)
     assert_allclose(loglik(GraphModel(model, None), {"eta": odds}), expected, rtol=1e-11)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 12])
+def test_standard_points_follow_students_t(size):
+    x, df = proposal.standard_points(1, 2**14, size, 0).values[0], proposal.degrees_of_freedom(size)
+    for line in (np.eye(size)[0], np.eye(size)[-1], np.ones(size) / np.sqrt(size)):
+        assert stats.kstest(x @ line, stats.t(df).cdf).statistic < 0.008
+    assert stats.kstest((x**2).mean(axis=1), stats.f(size, df).cdf).statistic < 0.002

@@ -5,11 +5,14 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaincinv, gammaln, logsumexp, ndtr, ndtri, stdtrit
+from scipy.special import betaincinv, gammaln, logsumexp, ndtr, ndtri, stdtrit
 from scipy.stats import qmc
 
 from bayesconf._types import Array
 from bayesconf.likelihood.linalg import cholesky, diagonals, dot
+
+#: Quantiles are tabulated in so many cells, between normal scores of this size.
+_CELLS, _REACH = 8000, 6.5
 
 
 @dataclass(frozen=True)
@@ -38,28 +41,48 @@ def log_student(distance: Array, size: int) -> Array:
 
 
 @lru_cache(maxsize=16)
-def _quantile_tables(df: float) -> tuple[Array, Array, Array]:
-    """By normal score: asinh of the t quantile, and the log of the next coordinates' radius."""
-    scores = np.linspace(-6.5, 6.5, 8001)
-    chi_square = 2 * gammaincinv((df + 1) / 2, ndtr(scores))
-    return scores, np.arcsinh(stdtrit(df, ndtr(scores))), -0.5 * np.log(chi_square)
+def _quantile_tables(size: int) -> tuple[Array, Array]:
+    """By normal score: asinh of the first coordinate, and the log of the others' relative size."""
+    df, shares = degrees_of_freedom(size), ndtr(np.linspace(-_REACH, _REACH, _CELLS + 1))
+    shapes = max(size - 1, 1) / 2, (df + 1) / 2
+    odds = betaincinv(*shapes, shares) / betaincinv(*shapes[::-1], shares[::-1])
+    return np.arcsinh(stdtrit(df, shares)), 0.5 * np.log(odds)
+
+
+def _look_up(table: Array, scores: Array) -> Array:
+    place = (scores + _REACH) * (_CELLS / (2 * _REACH))
+    cell = place.astype(np.intp)
+    return np.asarray(table[cell] + (place - cell) * np.diff(table)[cell])
 
 
 def standard_points(sets: int, count: int, size: int, seed: int) -> Points:
     """Independent randomisations of one Sobol set, each by a digital shift.
 
-    The first coordinate, along which the focus will lie, depends on one Sobol coordinate alone.
-    A tail probability then cuts the unit cube squarely, where the points are most even.
+    The first coordinate, along which the focus will lie, depends on one Sobol coordinate alone,
+    and the length of the rest on one more. A tail probability then cuts the unit cube squarely,
+    and the weights vary mainly along two of its axes, where the points are most even.
     """
     rng = np.random.default_rng(seed)
     sobol = qmc.Sobol(size + 2, bits=30, rng=rng).random(count)
     shifts = rng.integers(2**30, size=(sets, 1, size + 2), dtype=np.int32)
     uniform = (((sobol * 2**30).astype(np.int32) ^ shifts) + 0.5) / 2**30
-    normal, df = ndtri(np.delete(uniform, 1, axis=-1)), degrees_of_freedom(size)
-    scores, first, radius = _quantile_tables(df)
-    lead = np.sinh(np.interp(normal[..., :1], scores, first))
-    rest = np.exp(np.interp(normal[..., -1:], scores, radius)) * np.sqrt(df + lead**2)
-    return Points(np.concatenate([lead, rest * normal[..., 1:-1]], axis=-1), uniform[..., 1])
+    first, radius = _quantile_tables(size)
+    lead = np.sinh(_look_up(first, ndtri(uniform[..., 0])))
+    values = ndtri(uniform[..., 2:])
+    length = np.exp(_look_up(radius, values[..., 0])) * np.sqrt(degrees_of_freedom(size) + lead**2)
+    rest = values[..., 1:]
+    rest *= (length / np.sqrt(dot(rest, rest) + 1e-300))[..., None]
+    values[..., 0] = lead
+    return Points(values, uniform[..., 1].copy())
+
+
+def mirror_onto(toward: Array) -> Array:
+    """m such that the reflection I - m m' takes the first axis onto the line along ``toward``."""
+    toward = np.nan_to_num(toward, posinf=0, neginf=0)
+    length = np.linalg.norm(toward, axis=-1, keepdims=True)
+    mirror = toward / np.where(length > 0, length, 1)
+    mirror[..., 0] += np.where(mirror[..., 0] < 0, -1, 1)
+    return np.asarray(mirror * np.sqrt(2 / dot(mirror, mirror))[..., None])
 
 
 @dataclass(frozen=True)
@@ -81,11 +104,7 @@ class Proposal:
             :, None, :
         ] * np.eye(size)
         lower = lower.reshape(scales.shape)
-        toward = np.einsum("bkij,bi->bkj", lower, np.nan_to_num(normal, posinf=0, neginf=0))
-        length = np.linalg.norm(toward, axis=-1, keepdims=True)
-        mirror = toward / np.where(length > 0, length, 1)
-        mirror[..., 0] += np.where(mirror[..., 0] < 0, -1, 1)
-        mirror *= np.sqrt(2 / dot(mirror, mirror))[..., None]
+        mirror = mirror_onto(np.einsum("bkij,bi->bkj", lower, normal))
         factors = lower - (lower @ mirror[..., None]) * mirror[..., None, :]
         return cls(weights / weights.sum(axis=1, keepdims=True), means, factors)
 

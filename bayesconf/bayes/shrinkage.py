@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from bayesconf._types import Array
-from bayesconf.bayes.proposal import Points, log_student
+from bayesconf.bayes.proposal import Points, log_student, mirror_onto
 from bayesconf.bayes.weights import normalise
 from bayesconf.priors.poles import Pole
 
@@ -26,10 +26,15 @@ class Shrinkage:
     weights: Array
     means: Array
     variances: Array
+    #: The reflection that turns the first standard coordinate along the focus.
+    mirror: Array
 
     @classmethod
-    def of(cls, pole: Pole, mean: Array, precision: Array) -> "Shrinkage":
-        """For likelihoods that are about normal with these means and precisions."""
+    def of(cls, pole: Pole, mean: Array, precision: Array, normal: Array) -> "Shrinkage":
+        """For likelihoods that are about normal with these means and precisions.
+
+        ``normal`` is the gradient of the focus at each mean.
+        """
         rank, spare = pole.rank, pole.rank - pole.order
         whitening = np.linalg.inv(np.linalg.cholesky(precision))
         lengths, rotation = np.linalg.eigh(whitening @ pole.metric @ whitening.mT)
@@ -47,7 +52,9 @@ class Shrinkage:
         logs[:, 0] -= np.log(-np.expm1(-pole.order * spacing))
         weights = 0.97 * normalise(logs) + 0.03 * normalise(0.3 * logs)
         origin = np.broadcast_to(pole.centre, mean.shape)
-        return cls(origin, basis, weights, variances * estimate[:, None], variances)
+        spread = np.sqrt(np.einsum("bk,bki->bi", weights, variances))
+        mirror = mirror_onto(spread * np.einsum("bij,bi->bj", basis, normal))
+        return cls(origin, basis, weights, variances * estimate[:, None], variances, mirror)
 
     def __getitem__(self, rows: Any) -> "Shrinkage":
         return Shrinkage(*(getattr(self, field.name)[rows] for field in fields(self)))
@@ -67,6 +74,7 @@ class Shrinkage:
             ),
             np.concatenate([self.means, self.means[:, ::3]], axis=1),
             np.concatenate([self.variances, wide], axis=1),
+            self.mirror,
         )
 
     def draw(self, points: Points) -> tuple[Array, Array]:
@@ -74,7 +82,8 @@ class Shrinkage:
         size, each = self.basis.shape[1], np.arange(len(self.weights))[:, None]
         edges = np.cumsum(self.weights, axis=1)[:, :-1]
         chosen = np.stack(list(map(np.searchsorted, edges, points.choice)))
-        x = self.means[each, chosen] + np.sqrt(self.variances)[each, chosen] * points.values
+        turned = points.values - points.values @ self.mirror[..., None] * self.mirror[:, None]
+        x = self.means[each, chosen] + np.sqrt(self.variances)[each, chosen] * turned
         scaled = self.means / self.variances
         distance = (x * x) @ (1 / self.variances).mT - 2 * x @ scaled.mT
         distance += (scaled * self.means).sum(-1)[:, None]

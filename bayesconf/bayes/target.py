@@ -122,7 +122,7 @@ class Target:
             precision += np.linalg.pinv(np.where(curved & curved[:, None], covariance, 0.0))
         precision[np.isnan(cholesky(precision)[:, -1, -1])] = np.eye(self.size)
         step = solve_cholesky(cholesky(precision), np.nan_to_num(gradient) * ~curved)
-        return Shrinkage.of(self.pole, z + step, precision)
+        return Shrinkage.of(self.pole, z + step, precision, self.normal(z + step))
 
     def laplace(self, found: Optimum, count: int, rows: Array) -> Proposal:
         """A proposal with one component at each distinct mode."""
