@@ -24,7 +24,7 @@ from bayesconf.fusion.laws import line_units
 from bayesconf.fusion.panel import Combined, Panel
 from bayesconf.fusion.tails import chi2_score, student_score
 from bayesconf.results.counts import score_from_tails
-from bayesconf.results.roots import solve_between
+from bayesconf.results.roots import solve_outwards
 
 MEAN_METHODS = {
     "mixture": "the normal CD for a known spread, averaged over the Q-profile CD of the spread",
@@ -119,13 +119,22 @@ class RandomEffects:
     def _tau_at(self, q: Array, rows: Array) -> Array:
         """The spread at which Q falls to the given values, or zero if it starts below them."""
         tau, some = np.zeros(len(rows)), self._common.q[rows] > q
-        middle = self._typical[rows[some]]
+        top, rows = np.minimum(self._common.q, 1e300), rows[some]
+        reach = self._typical[rows] - 20, self._typical[rows] + 25
 
-        def decline(t: Array, rows: Array) -> Array:
-            return np.asarray(-np.log(self.fit(np.exp(t), rows).q + 1e-300))
+        def odds(q: Array, rows: Array) -> Array:
+            """For normal sources with one standard error, this is log(tau / se)."""
+            return np.asarray(np.log(np.maximum(top[rows] - q, 1e-300)) - np.log(q + 1e-300)) / 2
 
-        found = solve_between(decline, rows[some], -np.log(q[some]), middle - 20, middle + 25)
-        tau[some] = np.exp(found)
+        found = solve_outwards(
+            lambda t, rows: odds(self.fit(np.exp(t), rows).q, rows),
+            rows,
+            odds(q[some], rows),
+            np.log(np.median(self.panel.guides[1], axis=1))[rows],
+            np.ones(len(rows)),
+            reach,
+        )
+        tau[some] = np.exp(np.clip(found, *reach))
         return tau
 
     @cached_property

@@ -10,6 +10,7 @@ import numpy as np
 from bayesconf._types import Array, Score
 from bayesconf.errors import InputError
 from bayesconf.fusion.curves import from_cdf
+from bayesconf.fusion.interpolation import Interpolated
 from bayesconf.fusion.laws import Law, Student
 from bayesconf.fusion.sources import Sources, as_law, distinct
 from bayesconf.results.distribution import Distribution
@@ -108,14 +109,44 @@ class Panel:
     def scores(self, t: Array, rows: Array) -> Array:
         """Shape (n, k), at points t of shape (n, k), or (n,) if the sources share them."""
         t = np.broadcast_to(t if t.ndim == 2 else t[:, None], (len(rows), len(self.names)))
-        z = np.empty(t.shape)
-        for group in self.groups:
-            law, own = group.law, t[:, group.columns]
-            if self.scale is not None and self.scale != law.scale:
-                own = law.scale.to_line(self.scale.from_line(own))
-            score = law.root if self.uses_likelihood else law.score
-            z[:, group.columns] = score(own.ravel(), group.index[rows].ravel()).reshape(own.shape)
-        return z
+        if self._is_cheap:
+            z = np.empty(t.shape)
+            for group in self.groups:
+                z[:, group.columns] = self._exact(group, t[:, group.columns], group.index[rows])
+            return z
+        cells = rows[:, None] * len(self.names) + np.arange(len(self.names))
+        return self._interpolated(t.ravel(), cells.ravel()).reshape(t.shape)
+
+    def _exact(self, group: Group, t: Array, index: Array) -> Array:
+        law = group.law
+        if self.scale is not None and self.scale != law.scale:
+            t = law.scale.to_line(self.scale.from_line(t))
+        score = law.root if self.uses_likelihood else law.score
+        return score(t.ravel(), index.ravel()).reshape(t.shape)
+
+    @cached_property
+    def _interpolated(self) -> Score:
+        """The score of each cell: a source in a data set, numbered along the rows of (B, k)."""
+        owners, index = np.empty((2, len(self.rows), len(self.names)), dtype=int)
+        for number, group in enumerate(self.groups):
+            owners[:, group.columns], index[:, group.columns] = number, group.index
+
+        def exact(t: Array, cells: Array) -> Array:
+            z, numbers = np.empty(len(t)), owners.ravel()[cells]
+            order = np.argsort(numbers, kind="stable")
+            for own in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
+                z[own] = self._exact(
+                    self.groups[numbers[own[0]]], t[own], index.ravel()[cells[own]]
+                )
+            return z
+
+        centre, spread = self.guides
+        return Interpolated(exact, centre.ravel(), spread.ravel())
+
+    @cached_property
+    def _is_cheap(self) -> bool:
+        """Whether every source is normal on its own scale."""
+        return all(isinstance(g.law, Student) and np.isinf(g.law.df).all() for g in self.groups)
 
     @cached_property
     def guides(self) -> tuple[Array, Array]:
@@ -139,10 +170,7 @@ class Panel:
     @cached_property
     def is_normal(self) -> bool:
         """Whether every score is a straight line, given by `guides`."""
-        return all(
-            isinstance(g.law, Student) and g.law.scale == self.scale and np.isinf(g.law.df).all()
-            for g in self.groups
-        )
+        return self._is_cheap and all(group.law.scale == self.scale for group in self.groups)
 
     def named(self, which: Array) -> str:
         """A few of the sources picked by a mask, for a message."""

@@ -148,12 +148,11 @@ class Curve:
 
     def within(self, bound: float) -> list[tuple[float, float]]:
         """The stretches of t on which the score lies between ``-bound`` and ``bound``."""
-        t, z = self._extended(np.array([-bound, bound]))
-        crossings = []
-        for target in (-bound, bound):
-            outside = z * target > bound**2
-            left = np.flatnonzero(outside[:-1] != outside[1:])
-            crossings += list(self._solve(np.full(len(left), target), t[left], t[left + 1]))
+        targets = np.array([-bound, bound])
+        t, z = self._extended(targets)
+        outside = targets[:, None] * z > bound**2
+        side, left = np.nonzero(outside[:, :-1] != outside[:, 1:])
+        crossings = self._solve(targets[side], t[left], t[left + 1])
         ends = [-np.inf] * bool(abs(z[0]) <= bound) + sorted(crossings)
         ends += [np.inf] * (len(ends) % 2)
         pieces = list(zip(ends[::2], ends[1::2], strict=True))
