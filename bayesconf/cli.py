@@ -147,7 +147,7 @@ def coverage(
         level,
         truth=_truth(truth),
         replicates=replicates,
-        widths=widths and sorted({0.9, 0.95, level}),
+        widths=widths,
         exact=exact,
         workers=workers,
         checkpoint=checkpoint,
@@ -193,11 +193,11 @@ def _compare(focus: str, level: float, options: dict[str, Any]) -> Any:
     return both
 
 
-def _study(focus: str, level: float, **options: Any) -> Any:
+def _study(focus: str, level: float, widths: bool = True, **options: Any) -> Any:
     from bayesconf.report.findings import of_study
     from bayesconf.report.tables import study_table
 
-    study = bc.coverage(focus, **options)
+    study = bc.coverage(focus, widths=widths and sorted({0.9, 0.95, level}), **options)
     typer.echo(study_table(study, level).text() + "\n")
     _say(" ".join(of_study(study, level)))
     return study

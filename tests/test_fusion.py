@@ -10,6 +10,7 @@ from statsmodels.stats.meta_analysis import combine_effects
 
 import bayesconf as bc
 from bayesconf import fusion
+from bayesconf.fusion.interpolation import Interpolated
 from bayesconf.fusion.panel import Panel, flatten
 from bayesconf.fusion.recipes import run_random_effects
 
@@ -244,6 +245,22 @@ def test_random_effects_over_tables_with_zero_cells():
         assert 0 < low < 1 < high < np.inf
 
 
+def test_interpolation_keeps_smooth_scores_and_corners():
+    sizes = []
+
+    def score(t, rows):
+        sizes.append(len(t))
+        return np.where(rows == 0, np.arcsinh(t) + t, np.abs(t - 0.3))
+
+    quick = Interpolated(score, np.zeros(2), np.ones(2))
+    t = np.append(np.random.default_rng(0).normal(0, 3, 20_000), [np.inf, 1e9, np.nan])
+    for row, most in ((0, 300), (1, 2000)):
+        rows, sizes[:] = np.full(len(t), row), []
+        found = quick(t, rows)
+        assert sum(sizes) < most
+        assert found == pytest.approx(score(t, rows), abs=1e-9, nan_ok=True)
+
+
 def test_fusions_in_a_coverage_study():
     import pymc as pm
 
@@ -266,6 +283,8 @@ def test_fusions_in_a_coverage_study():
         study = bc.coverage(
             "mu", priors=(), methods=methods, replicates=200, widths=False, random_seed=1
         )
+    with pytest.raises(bc.InputError, match="not independent"):
+        bc.fuse([both, PAIR])
     pit = study.pit.isel(scenario=0)
     for name in ("fused", "general", "function"):
         assert both[name].interval() == pytest.approx(both["wald"].interval())

@@ -52,6 +52,8 @@ def test_a_line_gives_the_f_ellipse(tmp_path):
     assert (styles["jeffreys"], styles["auto"]) == ("--", "-")
     both.report(tmp_path / "b.html")
     assert "b[1] from" in (tmp_path / "b.html").read_text("utf-8")
+    bc.write_report(tmp_path / "auto.md", bc.load(tmp_path / "auto.nc"))
+    assert "95% regions" in (tmp_path / "auto.md").read_text("utf-8")
 
 
 def test_curved_and_dependent_foci():

@@ -34,3 +34,17 @@ def test_a_curve_on_a_discrete_support_has_sets_with_gaps():
         found.cdf(3)
     with pytest.raises(bc.UndefinedError, match="not an interval"):
         found.interval(0.95)
+
+
+@pytest.mark.parametrize("function", [np.log, np.negative])
+def test_a_transformed_quantile_curve_is_that_of_the_transformed_sample(function):
+    y = np.random.default_rng(0).gamma(2, size=30).round(1) + 0.1
+    found = bc.quantile_curve(y, 0.25).transform(function)
+    expected = bc.quantile_curve(function(y), 0.25 if function is np.log else 0.75)
+    x = function(np.arange(1, 100) / 20)
+    assert found.region(0.9) == expected.region(0.9)
+    assert found.estimate == expected.estimate
+    assert found.cdf(x) == pytest.approx(expected.cdf(x))
+    assert found.pvalue(x, "less") == pytest.approx(expected.pvalue(x, "less"))
+    with pytest.raises(bc.UndefinedError, match="strictly monotone"):
+        found.transform(np.cos)

@@ -7,7 +7,8 @@ from bayesconf.api.analysis import compare
 from bayesconf.api.resolve import DEFAULT_METHODS, DEFAULT_PRIORS, observed_sample, read_model
 from bayesconf.bridge.future import NewObservation
 from bayesconf.errors import InputError
-from bayesconf.foci import changepoint
+from bayesconf.foci import nochange
+from bayesconf.foci.changepoint import ChangePoint
 from bayesconf.methods import Method
 from bayesconf.priors import Prior
 from bayesconf.results.checks import check_count
@@ -65,7 +66,7 @@ def change_test(
     censoring: Any = None,
     random_seed: Any = None,
     progressbar: bool = True,
-) -> changepoint.ChangeTest:
+) -> nochange.ChangeTest:
     """Test that nothing changed: that the change point ``focus`` lies beyond the end of the data.
 
     The gain in log-likelihood from the best change point is referred to its law for ``draws``
@@ -74,9 +75,9 @@ def change_test(
     """
     count = None if draws is None else check_count(draws, "draws", 19)
     read = read_model(model, focus, random, potentials, censoring)
-    if not isinstance(read, changepoint.ChangePoint):
+    if not isinstance(read, ChangePoint):
         raise InputError(
             f"{read.focus_name!r} is not a discrete parameter. Declare the change point with "
             "pm.DiscreteUniform, and name it."
         )
-    return changepoint.change_test(observed_sample(read, random_seed, progressbar), count)
+    return nochange.change_test(observed_sample(read, random_seed, progressbar), count)

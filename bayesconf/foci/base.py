@@ -1,4 +1,4 @@
-"""How such a focus takes its place in analyses and studies."""
+"""How a focus other than one continuous parameter takes its place in analyses and studies."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -43,12 +43,23 @@ class Special(Variant, ABC):
     def adapt(self, procedure: Procedure) -> Procedure:
         """What stands for a method, or for a prior's `Bayes`, in a study."""
 
-    @abstractmethod
+    @property
+    def observed(self) -> Data:
+        """The model's own data, as a batch of one."""
+        return tuple(values[None] for values in self.data)
+
     def estimate(self) -> dict[str, Any]:
-        """The maximum-likelihood estimate of every parameter."""
+        """The maximum-likelihood estimate of every parameter, where `prepare` gives a `Problem`."""
+        problem = self.prepare(self.observed, None)
+        sample = Sample(problem, self.observed, np.zeros(1, dtype=int), is_study=False)
+        return fitted_values(problem, self.fit(sample))
+
+    def fit(self, sample: Sample) -> Optimum:
+        """The full fit behind an analysis, under an ordinary `Problem`."""
+        return sample.profile.fit
 
     def problem(self, pilot: Data | None = None, truth: Sequence[Array] | None = None) -> Problem:
-        data = tuple(values[None] for values in self.data) if pilot is None else pilot
+        data = self.observed if pilot is None else pilot
         return cast(Problem, _Shell(self, self.prepare(data, truth)))
 
     def refusal(self, procedure: Procedure, *usable: str) -> NotApplicableError:

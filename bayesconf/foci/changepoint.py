@@ -1,7 +1,6 @@
-"""A discrete parameter as the focus, and the test that nothing changed."""
+"""A discrete parameter as the focus."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,18 +9,16 @@ from jax.tree_util import Partial
 from bayesconf._types import Array, Data
 from bayesconf.bayes.replicates import Bayes
 from bayesconf.bridge.discrete import DiscreteGraph
-from bayesconf.errors import ConvergenceError, InputError
+from bayesconf.errors import InputError
 from bayesconf.foci import deviances
 from bayesconf.foci.base import Special, fitted_values, prepared
 from bayesconf.foci.evidence import Masses
 from bayesconf.foci.held import Slot, whole
-from bayesconf.foci.scanning import heights
 from bayesconf.foci.screening import Screener
 from bayesconf.likelihood import kernels
 from bayesconf.likelihood.sample import Procedure, Sample
 from bayesconf.methods import Auto, Method, Simulated
 from bayesconf.priors import Prior
-from bayesconf.progress import progress
 
 
 class ChangePoint(Special):
@@ -68,56 +65,8 @@ class ChangePoint(Special):
         return deviances.Curves(procedure.name, self._settings(procedure).inner)
 
     def estimate(self) -> dict[str, Any]:
-        scanner = self.prepare(tuple(values[None] for values in self.data), None)
+        scanner = self.prepare(self.observed, None)
         fits = scanner.observed(scanner.example)
         best = fits.value.argmax(keepdims=True)
         others = {} if scanner.held.is_idle else fitted_values(scanner.problem, fits[best])
         return {scanner.name: int(scanner.values[best[0]])} | others
-
-
-@dataclass(frozen=True)
-class ChangeTest:
-    """A test of the hypothesis that nothing changed.
-
-    Attributes
-    ----------
-    statistic
-        Twice the gain in log-likelihood from the best change point.
-    pvalue, mcse
-        The share of ``draws`` data sets without a change, and the observed one, that gain as
-        much; and its Monte Carlo error. It is never below ``1 / (draws + 1)``.
-    estimate
-        The best change point, as a value of the focus.
-    failed
-        The simulated data sets that could not be fitted.
-    """
-
-    statistic: float
-    pvalue: float
-    mcse: float
-    estimate: float
-    draws: int
-    failed: int
-
-
-def change_test(sample: Sample, draws: int | None) -> ChangeTest:
-    scanner = prepared(sample)
-    fits, value = scanner.observed(sample.data), np.array([deviances.absent_value(scanner)])
-    null = scanner.fit_values(sample.data, sample.rows, value, None)
-    if not np.isfinite(heights(null)[0]):
-        raise ConvergenceError("The model without a change could not be fitted. Give initval=.")
-    statistic = 2 * np.maximum(fits.value.max() - null.value, 0)
-    count = deviances.affordable(scanner, 3, draws)
-    is_shown = sample.shows_progress and count * scanner.microseconds > 5e6
-    with progress("Simulating", count, is_shown) as bar:
-        found = deviances.simulated_deviances(
-            scanner, null.z, value, sample.seeds, count, statistic, bar
-        )
-    pvalue, failed = float(deviances.exceedance(found, statistic)[0]), int(np.isnan(found).sum())
-    if np.isnan(pvalue):
-        raise ConvergenceError(
-            f"{failed:,} of {count:,} simulated data sets could not be fitted at every value of "
-            f"{scanner.name!r}. Narrow its range so that each side keeps a few observations."
-        )
-    mcse, best = np.sqrt(pvalue * (1 - pvalue) / count), scanner.graph.labels[fits.value.argmax()]
-    return ChangeTest(float(statistic[0]), pvalue, float(mcse), float(best), count, failed)

@@ -14,9 +14,8 @@ from scipy.special import ndtr, ndtri
 from bayesconf._types import Array, Data
 from bayesconf.errors import ConvergenceError, NotApplicableError
 from bayesconf.foci.base import prepared
-from bayesconf.foci.scanning import heights
+from bayesconf.foci.scanning import heights, places
 from bayesconf.foci.screening import Screener
-from bayesconf.likelihood import kernels
 from bayesconf.likelihood.newton import Optimum
 from bayesconf.likelihood.sample import Fitted, Procedure, Sample
 from bayesconf.methods.resampling import MOST_FAILURES
@@ -223,27 +222,3 @@ class Curves(Procedure):
         worst = fits.status.reshape(profile.shape).max(axis=1)
         status = np.where(answered, Status.OK, worst)
         return Fitted(score, estimate, status, quantile=hull, method="simulated")
-
-
-def places(labels: Array, psi: Array) -> tuple[Array, Array]:
-    """The index of each value of the focus, and whether it is one of the labels at all."""
-    k = np.abs(labels - psi[:, None]).argmin(axis=1)
-    return k, np.isclose(labels[k], psi, rtol=1e-12, atol=1e-12)
-
-
-def absent_value(scanner: Screener) -> int:
-    """A value so late that the change never comes."""
-    beyond = scanner.values[-1] + np.append(0, 2 ** np.arange(31))
-    frame, rng = scanner.problem.frame, np.random.default_rng(0)
-    z = np.tile(0.3 * rng.standard_normal(frame.size), (len(beyond), 1))
-    data = (*kernels.take(scanner.example, np.zeros(len(beyond), dtype=int)), beyond)
-    found = kernels.values(scanner.held.loglik, frame, z, data, cost=scanner.graph.cost)
-    is_settled = np.isfinite(found) & (found == found[-1])
-    value = beyond[is_settled.argmax()]
-    if not is_settled[-2] or not (scanner.held.is_idle or scanner.is_idle(value[None])[0]):
-        raise NotApplicableError(
-            f"No value of {scanner.name!r} stands for no change: moving it past the end of the "
-            "data does not leave a simpler model. Write the change as pm.math.switch(t <= "
-            f"{scanner.name}, before, after)."
-        )
-    return int(value)

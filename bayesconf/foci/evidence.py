@@ -18,8 +18,7 @@ from bayesconf.bayes.target import Target
 from bayesconf.bayes.weights import effective_size, normalise
 from bayesconf.errors import ConvergenceError, ImproperPosteriorError, UndefinedError, warn
 from bayesconf.foci.base import prepared
-from bayesconf.foci.deviances import places
-from bayesconf.foci.scanning import Scanner, heights
+from bayesconf.foci.scanning import Scanner, heights, places
 from bayesconf.likelihood.fit import escape_path
 from bayesconf.likelihood.linalg import log_determinant
 from bayesconf.likelihood.newton import Optimum

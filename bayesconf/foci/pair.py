@@ -12,8 +12,9 @@ from bayesconf._types import Array, Data
 from bayesconf.bayes import posterior
 from bayesconf.bayes.replicates import Bayes
 from bayesconf.errors import ConvergenceError, InputError, NotApplicableError
-from bayesconf.foci.base import Special, fitted_values, ordinary, parameter_draws
-from bayesconf.foci.contours import PairProfile, density_table, height
+from bayesconf.foci.base import Special, ordinary, parameter_draws
+from bayesconf.foci.contours import PairProfile, height
+from bayesconf.foci.densities import density_table
 from bayesconf.foci.deviances import exceedance
 from bayesconf.likelihood import kernels
 from bayesconf.likelihood.model import Model
@@ -57,12 +58,7 @@ class Pair(Special):
         values = [f.scale.to_line(kernels.apply(f.function, tuple(theta))) for f in both.foci]
         return np.stack(values, axis=1)
 
-    def estimate(self) -> dict[str, Any]:
-        data = tuple(values[None] for values in self.data)
-        sample = Sample(self.prepare(data, None), data, np.zeros(1, dtype=int), is_study=False)
-        return fitted_values(sample.problem, sample.profile.fit)
-
-    def _draws(self, method: Procedure, problem: Problem) -> tuple[int, int]:
+    def draws(self, method: Procedure, problem: Problem) -> tuple[int, int]:
         """The draws in an analysis and in a study; none for the chi-square calibration."""
         if not isinstance(method, Auto | Simulated | Profile):
             raise self.refusal(method, "auto", "simulated", "profile")
@@ -95,7 +91,7 @@ class Pair(Special):
         both = sample.shared("both", lambda: self.both(own.problem))
         if isinstance(procedure, Prior):
             return self._posterior(procedure, both, own)
-        draws, profile = self._draws(procedure, own.problem)[0], own.profile
+        draws, profile = self.draws(procedure, own.problem)[0], own.profile
         chart, heights, error = sample.shared("table", lambda: both.table(profile))
         # Minus twice the log of one minus the level, which is the deviance if that is chi-square.
         marks = nominal = np.append(np.arange(0, 12, 0.1), np.arange(12, 80))
@@ -187,7 +183,7 @@ class _Levels(Procedure):
             return replace(
                 self, procedure=self.procedure.for_study(own, truth), both=both, truth=line
             )
-        inner = self.pair._draws(self.procedure, own.problem)[1]
+        inner = self.pair.draws(self.procedure, own.problem)[1]
         return replace(self, both=both, truth=line, inner=inner)
 
     def fit(self, sample: Sample) -> Fitted:

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from jax.tree_util import Partial
+from scipy.ndimage import binary_dilation
 from scipy.special import ndtr
 
 from bayesconf._types import Array, Data, Score
@@ -13,7 +15,7 @@ from bayesconf.bayes import posterior
 from bayesconf.bayes.replicates import Bayes
 from bayesconf.bridge.future import Future
 from bayesconf.errors import ConvergenceError, InputError, NotApplicableError, warn
-from bayesconf.foci.base import Special, first_element, fitted_values, ordinary, parameter_draws
+from bayesconf.foci.base import Special, first_element, ordinary, parameter_draws
 from bayesconf.foci.forecasts import Calibration, Conditional, mixed
 from bayesconf.likelihood import kernels
 from bayesconf.likelihood.model import Model
@@ -57,10 +59,10 @@ class Prediction(Special):
             )
         return problem
 
-    def estimate(self) -> dict[str, Any]:
-        data = tuple(values[None] for values in self.data)
-        sample = Sample(self.prepare(data, None), data, np.zeros(1, dtype=int), is_study=False)
-        return fitted_values(sample.problem, _fits(sample))
+    def fit(self, sample: Sample) -> Optimum:
+        """The location's profile is not needed, except to say why a fit failed."""
+        fit = sample.fits.fit
+        return fit if is_answer(fit.status)[0] else super().fit(sample)
 
     def outcomes(self, theta: Sequence[Array], data: Data, rng: np.random.Generator) -> Array:
         """Draw the observation that follows each data set."""
@@ -74,13 +76,9 @@ class Prediction(Special):
     def _settings(self, method: Procedure) -> Simulated | None:
         if not isinstance(method, Auto | Simulated | PlugIn):
             raise self.refusal(method, "auto", "simulated", "plugin")
-        return (
-            None
-            if isinstance(method, PlugIn)
-            else method
-            if isinstance(method, Simulated)
-            else Simulated()
-        )
+        if isinstance(method, PlugIn):
+            return None
+        return method if isinstance(method, Simulated) else Simulated()
 
     def adapt(self, procedure: Procedure) -> Procedure:
         if isinstance(procedure, Bayes):
@@ -92,7 +90,7 @@ class Prediction(Special):
         law, own = Conditional(self.future, sample.data), ordinary(sample)
         if isinstance(procedure, Prior):
             return self._posterior(procedure, law, own)
-        settings, fit, problem = self._settings(procedure), _fits(own), own.problem
+        settings, fit, problem = self._settings(procedure), self.fit(own), own.problem
         score = law.plugged(problem.frame.theta(fit.z, np))
         told: dict[str, Any] = {
             "derivation": "Its distribution at the maximum-likelihood estimate."
@@ -138,11 +136,22 @@ class Prediction(Special):
         def average(y: Array, count: int = 1024) -> Array:
             return np.array([mixed(each(v[None], count), np.full(count, 1 / count))[0] for v in y])
 
+        def refined(y: Array) -> Array:
+            """All the draws serve at some values; between those, a share of them is corrected."""
+            z = average(y, max(4096, count // 2**14 * 1024))
+            is_far = binary_dilation(~(np.abs(z) < 4))
+            chosen = np.flatnonzero(is_far | (np.diff(np.floor(2 * z), prepend=np.nan) != 0))
+            change = average(y[chosen], count) - z[chosen]
+            return np.asarray(z + np.interp(np.arange(len(y)), chosen, change))
+
         guides = law.guides(lambda y, rows: average(y), sample.rows)
         probes = law.scale.from_line(guides[0] + guides[1] * np.array([-1, 0, 1]))
         spread = ndtr(each(probes, 1024)).std(axis=1).max()
         count = int(np.clip(1024 * np.ceil((spread / 4.5e-4) ** 2 / 1024), 4096, len(theta[0])))
-        curve = _tabulated(law, guides, average, lambda y: average(y, count))
+        # Where the parameters' error outweighs the noise, the correction would not be smooth.
+        is_smooth = spread < 0.3 and count > 8192
+        fine = refined if is_smooth else partial(average, count=count)
+        curve = _tabulated(law, guides, average, fine)
         mcse = float(np.hypot(spread / np.sqrt(count), min(found.mcse, spread)))
         fields = {"method": found.method, "mcse": mcse, "diagnostics": found.diagnostics}
         return self._result(curve, prior.name, fields | {"mode": found.mode, "joint": found._joint})
@@ -160,13 +169,6 @@ class Prediction(Special):
                 steps = Steps.from_masses(points, np.diff(below, prepend=0.0, append=1.0))
                 return (StepPosterior if is_bayes else StepDistribution)(steps, **fields)
         return (Posterior if is_bayes else Distribution)(curve, **fields)
-
-
-def _fits(sample: Sample) -> Optimum:
-    fit = sample.fits.fit
-    if not sample.is_study and not is_answer(fit.status)[0]:
-        sample.profile  # noqa: B018 - says why
-    return fit
 
 
 def _tabulated(

@@ -118,3 +118,9 @@ def heights(fits: Optimum) -> Array:
 
 def _listed(values: Array) -> str:
     return ", ".join(map(str, values[:5])) + ", ..." * (len(values) > 5)
+
+
+def places(labels: Array, psi: Array) -> tuple[Array, Array]:
+    """The index of each value of the focus, and whether it is one of the labels at all."""
+    k = np.abs(labels - psi[:, None]).argmin(axis=1)
+    return k, np.isclose(labels[k], psi, rtol=1e-12, atol=1e-12)

@@ -16,7 +16,6 @@ from bayesconf.foci.scanning import Scanner, heights
 from bayesconf.likelihood import kernels
 from bayesconf.likelihood.batching import map_rows
 from bayesconf.likelihood.frame import Frame
-from bayesconf.likelihood.linalg import cholesky, diagonals, dot, solve_cholesky
 from bayesconf.results.status import is_answer
 
 #: How far a Newton step's forecast of a gain may fall short: a share of it, and at most so much.
@@ -47,20 +46,19 @@ class Screener(Scanner):
         else:
             middle = self.fit_values(data, rows, np.full(len(z), self.held.value), z)
             goal = None if enough is None else base + enough / 2
-            top = self._climb(
-                data, np.maximum(top, heights(middle)), (own.z, middle.z), goal, caution
-            )
+            origins = self.inside(own.z), self.inside(middle.z)
+            top = self._climb(data, np.maximum(top, heights(middle)), origins, goal, caution)
         with np.errstate(invalid="ignore"):
             return np.asarray(2 * (top - base))
 
     def _climb(
         self, data: Data, top: Array, origins: Any, goal: Array | None, caution: Any
     ) -> Array:
-        (value, gain, starts), other = (self._forecast(data, self.inside(z)) for z in origins)
+        (value, gain, step), other = (self._forecast(data, z) for z in origins)
         # The shorter step is the better forecast.
         is_nearer = other[1] < gain
         top = np.maximum(top, np.maximum(value, other[0]).max(axis=1))
-        value[is_nearer], gain[is_nearer], starts[is_nearer] = (x[is_nearer] for x in other)
+        value, gain = np.where(is_nearer, other[0], value), np.minimum(gain, other[1])
         hopes, rows = value + gain + np.minimum(caution[0] * gain, caution[1]), np.arange(len(top))
         while True:
             best = hopes[rows].argmax(axis=1)
@@ -71,26 +69,18 @@ class Screener(Scanner):
             rows, best = rows[is_open], best[is_open]
             if not len(rows):
                 return top
-            found = self.fit(data, rows, best, starts[rows, best])
+            ends = (
+                origins[1][rows] + other[2][rows, :, best],
+                origins[0][rows] + step[rows, :, best],
+            )
+            found = self.fit(data, rows, best, np.where(is_nearer[rows, best, None], *ends))
             top[rows], hopes[rows, best] = np.maximum(top[rows], heights(found)), -np.inf
 
     def _forecast(self, data: Data, z: Array) -> tuple[Array, Array, Array]:
-        """At each value: the log-likelihood at z, the gain of a Newton step, and its end."""
         (scan, cost), frame = self._scan, self.problem.frame
-        value, slope, bend = map_rows(_expansion, (scan, frame), (z, data), cost * frame.size**2)
-        slope = np.nan_to_num(slope).reshape(-1, frame.size)
-        curvature = np.nan_to_num(-bend).reshape(-1, frame.size, frame.size) + 1e-9 * np.eye(
-            frame.size
-        )
-        step = solve_cholesky(cholesky(curvature), slope)
-        # Where the surface is not concave, each coordinate's own step is the safer guide.
-        plain = slope / np.abs(diagonals(curvature))
-        gain, least = dot(step, slope) / 2, dot(plain, slope) / 2
-        step = np.where(np.isnan(gain)[:, None], plain, step)
-        gain = np.where(np.isnan(gain), least, gain).reshape(value.shape)
-        step /= np.maximum(np.abs(step) / (frame.longest_step / 2), 1).max(axis=1, keepdims=True)
-        value = np.where(np.isnan(value), -np.inf, value)
-        return value, gain, z[:, None] + step.reshape(*value.shape, -1)
+        shared = scan, frame, frame.longest_step / 2
+        value, gain, step = map_rows(_newton, shared, (z, data), cost * frame.size**2)
+        return value, gain, step
 
     @cached_property
     def _caution(self) -> tuple[float, float] | None:
@@ -148,7 +138,9 @@ class Screener(Scanner):
         return (quick, 4 * self.graph.cost) if agree else slow
 
 
-def _expansion(scan: Function, frame: Frame, z: Tensor, data: Any) -> Any:
+def _newton(scan: Function, frame: Frame, longest: Tensor, z: Tensor, data: Any) -> Any:
+    """The log-likelihood at z, a Newton step's gain, and the step; the values' axis is last."""
+
     def value(z: Tensor) -> Any:
         return (scan(frame.theta(z), data),) * 2
 
@@ -157,7 +149,25 @@ def _expansion(scan: Function, frame: Frame, z: Tensor, data: Any) -> Any:
         return gradient, (found, gradient)
 
     bend, (found, gradient) = jax.jacfwd(slope, has_aux=True)(z)
-    return found, gradient, bend
+    gradient, size = jnp.nan_to_num(gradient.T), len(z)
+    curvature = jnp.nan_to_num(-bend.T) + 1e-9 * jnp.eye(size)[..., None]
+    step = _solve(curvature, gradient)
+    # Where the surface is not concave, each coordinate's own step is the safer guide.
+    step = jnp.where(jnp.isnan(step.sum(0)), gradient / jnp.abs(jnp.diagonal(curvature).T), step)
+    excess = jnp.maximum(jnp.abs(step) / longest[:, None], 1).max(0)
+    return jnp.where(jnp.isnan(found), -jnp.inf, found), (step * gradient).sum(0) / 2, step / excess
+
+
+def _solve(matrices: Tensor, vectors: Tensor) -> Tensor:
+    """Gauss-Jordan elimination, with the batch last; NaN unless positive definite."""
+    size = len(vectors)
+
+    def eliminate(j: Tensor, both: Tensor) -> Tensor:
+        row = both[j] / jnp.where(both[j, j] > 0, both[j, j], jnp.nan)
+        return jnp.where(jnp.arange(size)[:, None, None] == j, row, both - both[:, j, None] * row)
+
+    both = jnp.concatenate([matrices, vectors[:, None]], axis=1)
+    return jax.lax.fori_loop(0, size, eliminate, both, unroll=size <= 6)[:, -1]
 
 
 def _scan_each(loglik: Function, values: Tensor, theta: Any, data: Any) -> Tensor:
@@ -172,5 +182,7 @@ def _flat(slot: Slot, densities: Function, theta: Any, data: Any) -> Tensor:
 def _scan_two(flat: Function, values: Tensor, turns: Tensor, theta: Any, data: Any) -> Tensor:
     """Where observation i has one density before value ``turns[i]`` and another from then on."""
     before, after = (flat(theta, (*data, values[end])) for end in (0, -1))
-    changes = jax.ops.segment_sum(after - before, turns, len(values))
-    return before.sum() + jnp.cumsum(changes)
+    if len(values) <= 200:
+        # Up to here, one matrix product is quicker than a running sum.
+        return before.sum() + (after - before) @ (turns[:, None] <= jnp.arange(len(values)))
+    return before.sum() + jnp.cumsum(jax.ops.segment_sum(after - before, turns, len(values)))

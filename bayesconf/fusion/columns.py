@@ -1,7 +1,7 @@
 """Read and check the numbers that describe sources."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,9 +10,8 @@ from bayesconf._types import Array
 from bayesconf.errors import InputError
 from bayesconf.fusion.laws import Law
 from bayesconf.fusion.sources import Sources
+from bayesconf.results.checks import choose, numbers
 from bayesconf.results.scale import Scale
-
-T = TypeVar("T")
 
 SCALES = {
     "linear": Scale(),
@@ -20,12 +19,6 @@ SCALES = {
     "logit": Scale(0.0, 1.0),
     "fisher-z": Scale(-1.0, 1.0),
 }
-
-
-def choose(what: str, given: Any, known: dict[str, T]) -> T:
-    if not isinstance(given, str) or given not in known:
-        raise InputError(f"{what} must be one of {', '.join(map(repr, known))}; got {given!r}.")
-    return known[given]
 
 
 def as_scale(name: Any) -> Scale:
@@ -39,27 +32,6 @@ def as_support(support: Any) -> Scale:
     if ends.shape != (2,) or not ends[0] < ends[1]:
         raise InputError(f"support must be (lower, upper), with lower < upper; got {support!r}.")
     return Scale(*ends.tolist())
-
-
-def numbers(values: Any, what: str) -> Array:
-    """A copy as floats, with NaN wherever NumPy or pandas marks a value as missing."""
-    try:
-        raw = np.ma.asanyarray(values)
-        missing = np.ma.getmaskarray(raw) | pd.isna(raw.data)
-        return np.where(missing, np.nan, raw.data).astype(float)
-    except (TypeError, ValueError):
-        hint = " To name a column, pass data=." if isinstance(values, str) else ""
-        raise InputError(f"{what} must hold numbers; got {values!r:.60}.{hint}") from None
-
-
-def finite_sample(values: Any, what: str, least: int) -> Array:
-    """Observations along the first axis, none of them missing."""
-    sample = np.atleast_1d(numbers(values, what))
-    if bad := int((~np.isfinite(sample)).sum()):
-        raise InputError(f"{what} has missing or infinite values ({bad} in all). Remove them.")
-    if len(sample) < least:
-        raise InputError(f"{what} has {len(sample)} values; at least {least} are needed.")
-    return sample
 
 
 class Columns:

@@ -13,10 +13,10 @@ from scipy.special import gammaln, log_ndtr, logsumexp, ndtri_exp, xlogy
 
 from bayesconf._types import Array
 from bayesconf.errors import InputError, NotApplicableError
-from bayesconf.fusion.columns import numbers
 from bayesconf.fusion.laws import Tilted
 from bayesconf.fusion.panel import Combined, Panel
 from bayesconf.fusion.tails import chi2_score
+from bayesconf.results.checks import numbers
 from bayesconf.results.counts import convolve, score_from_tails, tilted_score
 
 #: The most terms that a pooled count's convolution may take, for each data set.

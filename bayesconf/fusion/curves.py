@@ -8,11 +8,11 @@ from scipy.special import ndtr, ndtri
 
 from bayesconf._types import Array
 from bayesconf.errors import InputError
-from bayesconf.fusion.columns import SCALES, Columns, as_scale, as_support, finite_sample
-from bayesconf.fusion.laws import described
+from bayesconf.fusion.columns import SCALES, Columns, as_scale, as_support
+from bayesconf.results.checks import finite_sample
 from bayesconf.results.counts import score_from_tails
 from bayesconf.results.curve import Curve, spread_nodes
-from bayesconf.results.distribution import Distribution
+from bayesconf.results.distribution import Distribution, described
 from bayesconf.results.scale import Scale
 from bayesconf.results.steps import StepDistribution, Steps
 

@@ -51,7 +51,7 @@ def _step(z: Array, slopes: Array, u: Array, tau: Array) -> tuple[Array, ...]:
     return shift, -tau * slopes * weights * (at_mean + slopes * shift[:, None]) - u, variance
 
 
-class RandomEffects:
+class Heterogeneity:
     """The fusions of one panel. A data set whose mean is not finite scores NaN."""
 
     def __init__(self, panel: Panel) -> None:

@@ -11,6 +11,7 @@ from scipy.special import hyp2f1, logsumexp
 from bayesconf._types import Array
 from bayesconf.fusion.tails import chi2_score, student_score
 from bayesconf.results.counts import score_from_tails, tilted_logs, tilted_score
+from bayesconf.results.distribution import described
 from bayesconf.results.roots import solve_between
 from bayesconf.results.scale import Scale
 
@@ -72,11 +73,6 @@ class Law:
 def line_units(scale: Scale) -> float:
     """The length on the line of one customary unit: for a correlation, t is twice Fisher's z."""
     return 2.0 if scale == Scale(-1.0, 1.0) else 1.0
-
-
-def described(derivation: str, **facts: Any) -> dict[str, Any]:
-    """The diagnostics that every distribution carries."""
-    return {"derivation": derivation, "notes": [], "warnings": []} | facts
 
 
 def _fields(method: str, derivation: str, estimate: Any = None, **facts: Any) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from bayesconf.fusion.curves import from_cdf
 from bayesconf.fusion.interpolation import Interpolated
 from bayesconf.fusion.laws import Law, Student
 from bayesconf.fusion.sources import Sources, as_law, distinct
+from bayesconf.results.comparison import Comparison
 from bayesconf.results.distribution import Distribution
 from bayesconf.results.scale import Scale
 
@@ -151,7 +152,10 @@ class Panel:
     @cached_property
     def guides(self) -> tuple[Array, Array]:
         """Each source's centre and spread, with shape (B, k)."""
-        moved = lambda law: move(law.centre, law.spread, law.scale, self.scale or law.scale)  # noqa: E731
+
+        def moved(law: Law) -> tuple[Array, Array]:
+            return move(law.centre, law.spread, law.scale, self.scale or law.scale)
+
         return self.each(lambda law: moved(law)[0]), self.each(lambda law: moved(law)[1])
 
     @cached_property
@@ -224,6 +228,11 @@ def _walk(given: Any, label: str) -> Iterator[tuple[str, Part]]:
         yield label, given
     elif hasattr(given, "logcdf"):
         yield label or "prior", from_cdf(given, name=label or "prior")
+    elif isinstance(given, Comparison) and len(given) > 1 and "settings" in given.provenance:
+        raise InputError(
+            f"The answers in the comparison for {given.focus!r} come from the same data, so they "
+            f"are not independent sources. Choose one, as in comparison[{list(given)[-1]!r}]."
+        )
     elif isinstance(given, Mapping):
         for key, value in given.items():
             yield from _walk(value, str(key))

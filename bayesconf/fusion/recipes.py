@@ -11,13 +11,12 @@ from scipy.special import chdtrc
 from bayesconf._types import Array
 from bayesconf.errors import InputError, warn
 from bayesconf.fusion import combining, common, function
-from bayesconf.fusion.columns import choose
-from bayesconf.fusion.heterogeneity import MEAN_METHODS, RandomEffects
-from bayesconf.fusion.laws import described
+from bayesconf.fusion.heterogeneity import MEAN_METHODS, Heterogeneity
 from bayesconf.fusion.panel import Combined, Panel, Part, flatten
 from bayesconf.fusion.sources import Sources
+from bayesconf.results.checks import choose
 from bayesconf.results.curve import Curve, spread_nodes
-from bayesconf.results.distribution import Distribution
+from bayesconf.results.distribution import Distribution, described
 from bayesconf.results.fused import Fused
 
 #: Sources are said to conflict below this p-value.
@@ -120,10 +119,10 @@ def run_random_effects(panel: Panel, focus: str = "mean", method: str | None = N
     choose("focus", focus, dict.fromkeys(["mean", "spread", "new"]))
     if focus == "mean":
         choose("method", method or "mixture", MEAN_METHODS)
-        return RandomEffects(panel).mean(method or "mixture")
+        return Heterogeneity(panel).mean(method or "mixture")
     if method is not None:
         raise InputError(f"method applies to focus='mean' only; the focus is {focus!r}.")
-    effects = RandomEffects(panel)
+    effects = Heterogeneity(panel)
     return effects.spread() if focus == "spread" else effects.mixture(is_new=True)
 
 

@@ -10,8 +10,10 @@ import numpy as np
 from scipy import stats
 
 from bayesconf._types import Array
-from bayesconf.fusion.columns import SCALES, Columns, as_scale, choose
+from bayesconf.fusion.columns import SCALES, Columns, as_scale
 from bayesconf.fusion.laws import Correlation, Student, Variance, line_units
+from bayesconf.results.checks import choose
+from bayesconf.results.distribution import SIDES
 
 
 def _df(given: Columns) -> Array:
@@ -97,7 +99,7 @@ def from_pvalue(
     ``null`` is by default the zero of the scale: 1 for ``"log"``, 1/2 for ``"logit"``, else 0.
     ``alternative`` is as in SciPy. The other arguments are those of `from_estimate`.
     """
-    line, side = as_scale(scale), choose("alternative", alternative, _SIDES)
+    line, side = as_scale(scale), choose("alternative", alternative, SIDES)
     null = line.from_line(np.zeros(())) if null is None else null
     given = Columns(data, name, pvalue=pvalue, estimate=estimate, null=null, df=_or_normal(df))
     given.on_line("pvalue", SCALES["logit"])
@@ -108,9 +110,6 @@ def from_pvalue(
     gap = side * gap if side else np.abs(gap)
     given.require("pvalue", gap * ratio > 0, "contradicts the side of null that the estimate is on")
     return given.sources(Student(line, centre, gap / ratio, given["df"]), focus)
-
-
-_SIDES = {"two-sided": 0, "less": -1, "greater": 1}
 
 
 def from_correlation(

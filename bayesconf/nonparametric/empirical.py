@@ -8,10 +8,9 @@ from scipy.optimize import least_squares, minimize
 
 from bayesconf._types import Array
 from bayesconf.errors import ConvergenceError, InputError, NotApplicableError
-from bayesconf.fusion.columns import finite_sample, numbers
-from bayesconf.fusion.laws import described
+from bayesconf.results.checks import finite_sample, numbers
 from bayesconf.results.curve import Curve, spread_nodes
-from bayesconf.results.distribution import Distribution
+from bayesconf.results.distribution import Distribution, described
 from bayesconf.results.scale import Scale
 
 #: The search outwards ends at this deviance, which stands for a tail of 1e-23.
@@ -102,7 +101,9 @@ def _mean(values: Array, focus: str) -> Distribution:
 
     centre = float(scale.to_line(mean))
     spread = values.std() / np.sqrt(len(values)) / np.exp(scale.log_slope(np.array(centre)))
-    curve = Curve.scan(score, scale, spread_nodes(scale, centre, spread))
+    # Means next to the sample's extremes take many steps, and are left until they are asked for.
+    nodes = spread_nodes(scale, centre, spread)
+    curve = Curve.scan(score, scale, nodes[np.abs(nodes - centre) < 24 * spread])
     return _result(curve, focus, mean, n=len(values))
 
 

@@ -7,12 +7,10 @@ from scipy import stats
 
 from bayesconf._types import Array
 from bayesconf.errors import InputError
-from bayesconf.fusion.columns import finite_sample
-from bayesconf.fusion.laws import described
-from bayesconf.results.checks import check_level
+from bayesconf.results.checks import check_level, finite_sample
 from bayesconf.results.comparison import Comparison
 from bayesconf.results.counts import score_from_tails
-from bayesconf.results.distribution import Distribution
+from bayesconf.results.distribution import Distribution, described
 from bayesconf.results.steps import StepDistribution, Steps
 
 

@@ -9,11 +9,9 @@ from scipy.special import ndtri
 
 from bayesconf._types import Array
 from bayesconf.errors import InputError, NotApplicableError, warn
-from bayesconf.fusion.columns import choose, finite_sample
 from bayesconf.fusion.curves import of_draws
-from bayesconf.fusion.laws import described
-from bayesconf.results.checks import as_seed, check_count
-from bayesconf.results.distribution import Distribution
+from bayesconf.results.checks import as_seed, check_count, choose, finite_sample
+from bayesconf.results.distribution import Distribution, described
 from bayesconf.results.scale import Scale
 
 MAX_RESAMPLES = 10_000_000

@@ -13,7 +13,6 @@ from matplotlib.axes import Axes
 
 from bayesconf.report import findings, tables
 from bayesconf.report.forest import MOST_LABELS
-from bayesconf.report.regions import region_table
 from bayesconf.report.tables import Table
 from bayesconf.report.view import suits_log
 from bayesconf.results.comparison import Comparison
@@ -75,20 +74,14 @@ def section(
     if title is not None:
         yield Heading(title, 2)
     depth = 2 if title is None else 3
-    if isinstance(comparison, Regions):
-        yield from _regions(comparison, studies, level, depth)
-        return
-    said = []
-    if comparison is not None:
-        text = " ".join(findings.of_comparison(comparison, level))
-        said.append(Paragraph(text, findings.headline(comparison)))
-        if not studies and said[0].lead and not said[0].lead.endswith(" agree."):
-            said.append(Paragraph("A coverage study would show which to trust; none was given."))
+    said = [] if comparison is None else _said(comparison, level, bool(studies))
     for study in studies:
         lead, *rest = findings.of_study(study, level)
         said.append(Paragraph(" ".join(rest), lead))
     yield Finding(said)
-    if comparison is not None:
+    if isinstance(comparison, Regions):
+        yield from _regions(comparison, level)
+    elif comparison is not None:
         yield from _answers(comparison, null, level, depth)
     for study in studies:
         yield Heading("Coverage", depth)
@@ -102,21 +95,21 @@ def section(
         yield _provenance("Study.", study.provenance)
 
 
-def _regions(found: Regions, studies: Sequence[Study], level: float, depth: int) -> Iterator[Block]:
-    verdicts = [findings.of_study(study, level) for study in studies]
-    said = [Paragraph(" ".join(rest), lead) for lead, *rest in verdicts]
-    yield Finding([Paragraph(found.finding(level)), *said])
+def _said(comparison: Comparison, level: float, has_study: bool) -> list[Paragraph]:
+    if isinstance(comparison, Regions):
+        return [Paragraph(comparison.finding(level))]
+    lead = findings.headline(comparison)
+    said = [Paragraph(" ".join(findings.of_comparison(comparison, level)), lead)]
+    if not has_study and lead and not lead.endswith(" agree."):
+        said.append(Paragraph("A coverage study would show which to trust; none was given."))
+    return said
+
+
+def _regions(found: Regions, level: float) -> Iterator[Block]:
     if found:
         draw = partial(found.plot, levels=(0.5, level))
         yield Figures([Plot("Joint regions. Posteriors are dashed.", draw, 4.2)])
-    yield region_table(found, level)
-    for study in studies:
-        yield Heading("Coverage", depth)
-        yield from _coverage(study, level)
-    yield from _derivations(found, depth)
-    yield Heading("Provenance", depth)
-    yield _provenance("Analysis.", found.provenance)
-    yield from (_provenance("Study.", study.provenance) for study in studies)
+    yield tables.comparison_table(found, level)
 
 
 def _default_null(found: Sequence[Distribution]) -> float | None:

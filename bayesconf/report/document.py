@@ -21,6 +21,7 @@ from bayesconf.results.checks import check_level
 from bayesconf.results.comparison import Comparison
 from bayesconf.results.distribution import Distribution
 from bayesconf.results.files import write_atomically
+from bayesconf.results.region import Region, Regions
 from bayesconf.results.study import Study
 
 #: For each suffix: its template, and the format of its figures.
@@ -50,7 +51,7 @@ def write_report(
     Parameters
     ----------
     comparisons
-        A comparison or a distribution, a list of them, or a mapping from section titles to them.
+        A comparison, distribution or region; a list of them; or a mapping from section titles.
     coverage
         Likewise, studies. Each joins the section with its title or its focus, or gets its own.
     null
@@ -107,10 +108,11 @@ def _titled(given: Any, kinds: Any, what: str) -> Iterator[tuple[str, Any]]:
 
 def _sections(comparisons: Any, coverage: Any) -> list[Section]:
     sections: list[Section] = []
-    wanted = "comparisons must hold comparisons or distributions"
-    for title, found in _titled(comparisons, Comparison | Distribution, wanted):
-        if isinstance(found, Distribution):
-            found = Comparison(found.focus, {found.name: found}, found.provenance)
+    wanted = "comparisons must hold comparisons, distributions or regions"
+    for title, found in _titled(comparisons, Comparison | Distribution | Region, wanted):
+        if not isinstance(found, Comparison):
+            kind = Regions if isinstance(found, Region) else Comparison
+            found = kind(found.focus, {found.name: found}, found.provenance)
         sections.append((title, found, []))
     for title, study in _titled(coverage, Study, "coverage must hold studies"):
         homes = [s for s in sections if s[0] == title]

@@ -10,13 +10,11 @@ from matplotlib.lines import Line2D
 from bayesconf._types import Array
 from bayesconf.errors import InputError, UndefinedError
 from bayesconf.report.forest import MOST_LABELS, draw_forest
-from bayesconf.report.style import axes, colours, ink, literal, reveal
+from bayesconf.report.style import axes, colours, ink, legend, literal, name_line, reveal
 from bayesconf.report.view import grid, is_logarithmic, set_focus_axis, view
-from bayesconf.results.checks import check_level
+from bayesconf.results.checks import check_level, choose
 from bayesconf.results.distribution import Distribution, Posterior
 from bayesconf.results.steps import StepDistribution
-
-__all__ = ["colours", "literal", "plot_curves"]
 
 
 def _surprise(p: Any) -> Any:
@@ -79,8 +77,7 @@ def plot_curves(
         Passed to `Axes.plot`.
     """
     kind, sources = "pdf" if kind == "density" else kind, sources or {}
-    if kind != "forest" and kind not in _KINDS:
-        raise InputError(f"kind must be one of {', '.join(_KINDS)} or forest; got {kind!r}.")
+    choose("kind", kind, dict.fromkeys([*_KINDS, "forest"]))
     if not distributions:
         raise UndefinedError("There is nothing to plot: every procedure was refused.")
     if counternull and null is None:
@@ -119,7 +116,7 @@ def plot_curves(
     for i, source in enumerate(sources.values()):
         x = grid(source, low, high, is_log, 200)
         faint = {"color": "0.6", "linewidth": 0.9, "alpha": min(1, 5 / len(sources) ** 0.5)}
-        _named(ax.plot(x, height(source, x), **faint)[0], None if i else "sources")
+        ax.plot(x, height(source, x), label=None if i else "sources", **faint)
     peaks = [old.get_ydata() for old in ax.get_lines() if old.get_gid() == _DENSITY]
     lines = []
     for name, found in distributions.items():
@@ -129,7 +126,7 @@ def plot_curves(
         x = grid(found, low, high, is_log)
         drawn = _draw(ax, kind, found, x, style | line)
         lines.append(drawn)
-        _named(drawn, line.get("label", name) + _share(found, region))
+        name_line(drawn, line.get("label", name) + _share(found, region))
         if kind == "pdf":
             drawn.set_gid(_DENSITY)
             heights = np.asarray(drawn.get_ydata())
@@ -149,25 +146,12 @@ def plot_curves(
         ax.set_ylim(0, _top(kind, peaks))
     if kind == "pdf" and all(isinstance(d, StepDistribution) for d in everything):
         ax.set_ylabel("probability")
-    _legend(ax)
+    legend(ax)
     return ax
 
 
 def _with_cdf(distributions: Mapping[str, Distribution]) -> dict[str, Distribution]:
     return {name: found for name, found in distributions.items() if found.has_cdf}
-
-
-def _named(drawn: Line2D, name: str | None) -> None:
-    # Matplotlib hides a label that begins with an underscore; a zero-width space prevents that.
-    if name is not None:
-        drawn.set_label("\u200b" * name.startswith("_") + literal(name))
-
-
-def _legend(ax: Axes) -> None:
-    if len(ax.get_legend_handles_labels()[0]) > 6:
-        ax.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
-    else:
-        ax.legend(fontsize="small", loc="best", framealpha=0.8, edgecolor="none")
 
 
 def _top(kind: str, peaks: Sequence[Any]) -> float:

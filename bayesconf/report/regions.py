@@ -1,18 +1,16 @@
-"""The plot and the table of regions for two foci."""
+"""The plot of regions for two foci."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 
 from bayesconf.errors import UndefinedError
-from bayesconf.report.plots import _legend, _named
-from bayesconf.report.style import axes, colours, literal
-from bayesconf.report.tables import Table, _notes, numbers, percent
+from bayesconf.report.style import axes, colours, legend, literal, name_line
+from bayesconf.report.tables import percent
 from bayesconf.results.checks import check_level
-from bayesconf.results.region import Region, Regions
+from bayesconf.results.region import Region
 
 
 def plot_regions(
@@ -40,7 +38,7 @@ def plot_regions(
                 width: dict[str, Any] = {"linewidth": 0.8 if rank else 1.6}
                 ax.plot(*piece.T, **(style | width | line))
         ax.plot(*found.estimate, ".", color=(style | line)["color"])
-        _named(ax.plot([], [], **(style | line))[0], line.get("label", name))
+        name_line(ax.plot([], [], **(style | line))[0], line.get("label", name))
     boxes = np.array([[r.extent(x) for x in (0.2, *marked)] for r in regions.values()])
     for axis, limit in enumerate(("xlim", "ylim")):
         ends = boxes[:, :, axis].ravel()
@@ -50,20 +48,6 @@ def plot_regions(
             margin = np.ptp(ends) or 1
             ax.set(**{limit: (ends.min() - margin, ends.max() + margin)})
     ax.set(xlabel=literal(found.foci[0]), ylabel=literal(found.foci[1]))
-    _legend(ax)
+    legend(ax)
     ax.set_title(f"Regions at {', '.join(map(percent, marked[::-1]))}", fontsize="medium")
     return ax
-
-
-def region_table(regions: Regions, level: float = 0.95) -> Table:
-    summary = regions.summary(level)
-    some: Any = next(iter(regions.values()), None)
-    cells = {"procedure": summary["procedure"].tolist()}
-    for name, axis in zip(some.foci if some else (), ("first", "second"), strict=False):
-        low, high = summary[f"{axis}_lower"], summary[f"{axis}_upper"]
-        cells[f"{name} from"] = numbers(low, (high - low).min())
-        cells[f"{name} to"] = numbers(high, (high - low).min())
-    cells["area"] = numbers(summary["area"], summary["area"].min())
-    cells["method"] = summary["method"].tolist()
-    title = f"{percent(level)} regions for {regions.focus}"
-    return Table(title, pd.DataFrame(cells), _notes(summary, summary["procedure"]))

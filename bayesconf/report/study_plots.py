@@ -12,8 +12,8 @@ from scipy.stats import binom
 
 from bayesconf._types import Array
 from bayesconf.errors import InputError, UndefinedError
-from bayesconf.report.style import axes, colours, ink, literal, reveal
-from bayesconf.results.checks import check_level
+from bayesconf.report.style import BESIDE, axes, colours, ink, literal, reveal
+from bayesconf.results.checks import check_level, choose
 from bayesconf.results.measures import Cell
 from bayesconf.results.study import Study
 
@@ -56,9 +56,7 @@ def _title(study: Study, ax: Axes, cell: Cell, *first: str) -> None:
 def _legend(ax: Axes, entries: Sequence[tuple[Any, str]]) -> None:
     """Labels are passed in, since Matplotlib would hide one that begins with an underscore."""
     handles, labels = [entry[0] for entry in entries], [literal(entry[1]) for entry in entries]
-    ax.legend(
-        handles, labels, frameon=False, loc="upper left", bbox_to_anchor=(1, 1), fontsize="small"
-    )
+    ax.legend(handles, labels, **BESIDE)
 
 
 def plot_levels(
@@ -178,7 +176,9 @@ def uniform_band(count: int, points: Array, level: float) -> tuple[Array, Array]
     """
     cells = np.diff(points, prepend=0, append=1)
     reached = np.random.default_rng(0).multinomial(count, cells, 2000).cumsum(axis=1)[:, :-1]
-    tails = np.minimum(binom.cdf(reached, count, points), binom.sf(reached - 1, count, points))
+    pairs, which = np.unique(reached * len(points) + np.arange(len(points)), return_inverse=True)
+    k, law = pairs // len(points), binom(count, points[pairs % len(points)])
+    tails = np.minimum(law.cdf(k), law.sf(k - 1))[which].reshape(reached.shape)
     tail = np.quantile(tails.min(axis=1), 1 - level, method="lower")
     return binom.ppf(tail, count, points) / count, binom.isf(tail, count, points) / count
 
@@ -312,6 +312,4 @@ _KINDS: dict[str, Callable[..., Axes]] = {
 def plot_study(study: Study, kind: str | None = None, **options: Any) -> Axes:
     """The plot of that kind; by default, the one that shows the whole study."""
     kind = kind or ("coverage" if study.data.sizes["scenario"] > 1 else "levels")
-    if kind not in _KINDS:
-        raise InputError(f"kind must be one of {', '.join(map(repr, _KINDS))}; got {kind!r}.")
-    return _KINDS[kind](study, **options)
+    return choose("kind", kind, _KINDS)(study, **options)

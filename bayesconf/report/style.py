@@ -2,10 +2,11 @@
 
 import zlib
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib as mpl
-import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.lines import Line2D
@@ -32,6 +33,13 @@ _COLOURS = {
     "bhhj": "#CC6677",
 }
 _SPARE = ("#CC3311", "#33BBEE", "#AA3377", "#555555", "#004488", "#DDAA33")
+#: The options of a legend to the right of its axes.
+BESIDE: dict[str, Any] = {
+    "frameon": False,
+    "fontsize": "small",
+    "loc": "upper left",
+    "bbox_to_anchor": (1, 1),
+}
 
 
 def ink() -> str:
@@ -74,6 +82,23 @@ def literal(text: str) -> str:
 
 def axes(ax: Axes | None, height: float | None = None) -> Axes:
     """The given axes, or new ones of the current style's size, at least ``height`` inches tall."""
+    if ax is not None:
+        return ax
+    import matplotlib.pyplot as plt  # Reports do without it.
+
     width, usual = mpl.rcParams["figure.figsize"]
     size = width, max(usual, height or 0)
-    return plt.subplots(figsize=size, layout="constrained")[1] if ax is None else ax
+    return plt.subplots(figsize=size, layout="constrained")[1]
+
+
+def name_line(artist: Artist, name: str) -> None:
+    # Matplotlib hides a label that begins with an underscore; a zero-width space prevents that.
+    artist.set_label("\u200b" * name.startswith("_") + literal(name))
+
+
+def legend(ax: Axes) -> None:
+    """The named lines: inside the axes if they are few, and otherwise beside them."""
+    if len(ax.get_legend_handles_labels()[0]) > 6:
+        ax.legend(**BESIDE)
+    else:
+        ax.legend(fontsize="small", loc="best", framealpha=0.8, edgecolor="none")

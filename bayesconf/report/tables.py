@@ -4,13 +4,14 @@ import html
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from bayesconf.results.comparison import Comparison
 from bayesconf.results.distribution import Distribution, format_region
+from bayesconf.results.region import Regions
 from bayesconf.results.study import Study
 
 
@@ -77,7 +78,23 @@ def _notes(summary: pd.DataFrame, labels: pd.Series) -> list[str]:
     return [f"{', '.join(dict.fromkeys(names))}: {note}" for note, names in grouped.items()]
 
 
+def _region_table(regions: Regions, level: float) -> Table:
+    summary = regions.summary(level)
+    some: Any = next(iter(regions.values()), None)
+    cells = {"procedure": summary["procedure"].tolist()}
+    for name, axis in zip(some.foci if some else (), ("first", "second"), strict=False):
+        low, high = summary[f"{axis}_lower"], summary[f"{axis}_upper"]
+        cells[f"{name} from"] = numbers(low, (high - low).min())
+        cells[f"{name} to"] = numbers(high, (high - low).min())
+    cells["area"] = numbers(summary["area"], summary["area"].min())
+    cells["method"] = summary["method"].tolist()
+    title = f"{percent(level)} regions for {regions.focus}"
+    return Table(title, pd.DataFrame(cells), _notes(summary, summary["procedure"]))
+
+
 def comparison_table(comparison: Comparison, level: float = 0.95) -> Table:
+    if isinstance(comparison, Regions):
+        return _region_table(comparison, level)
     summary = comparison.summary(level)
     cells = summary[["procedure", "method"]].copy()
     with np.errstate(invalid="ignore"):

@@ -8,6 +8,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 from bayesconf._types import Array
 from bayesconf.errors import InputError
+from bayesconf.results.checks import choose
 from bayesconf.results.distribution import Distribution
 from bayesconf.results.steps import StepDistribution
 
@@ -66,11 +67,10 @@ def suits_log(distributions: Sequence[Distribution]) -> bool:
 
 
 def is_logarithmic(xscale: str, distributions: Sequence[Distribution]) -> bool:
-    if xscale not in ("linear", "log"):
-        raise InputError(f"xscale must be 'linear' or 'log'; got {xscale!r}.")
-    if xscale == "log" and any(tip(d) < 0 for d in distributions):
+    is_log = choose("xscale", xscale, {"linear": False, "log": True})
+    if is_log and any(tip(d) < 0 for d in distributions):
         raise InputError("A log axis needs a positive focus, and an estimate here is negative.")
-    return xscale == "log"
+    return is_log
 
 
 def grid(found: Distribution, low: float, high: float, is_log: bool, count: int = _POINTS) -> Array:

@@ -10,6 +10,7 @@ import pandas as pd
 from bayesconf.errors import InputError, NotApplicableError
 from bayesconf.results.checks import check_level
 from bayesconf.results.distribution import Distribution, Posterior, format_region
+from bayesconf.results.files import Saveable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,7 +22,7 @@ class UnknownProcedureError(InputError, KeyError):
     __str__ = InputError.__str__
 
 
-class Comparison(Mapping[str, Distribution]):
+class Comparison(Mapping[str, Distribution], Saveable):
     """A mapping from each procedure that gave an answer to its distribution.
 
     Attributes
@@ -133,12 +134,6 @@ class Comparison(Mapping[str, Distribution]):
 
         options.setdefault("xlabel", self.focus)
         return plot_curves(dict(self), ax=ax, **options)
-
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write a NetCDF file that `bayesconf.load` opens without the model."""
-        from bayesconf.results.storage import save
-
-        save(self, path)
 
     def __repr__(self) -> str:
         from bayesconf.report.tables import comparison_table

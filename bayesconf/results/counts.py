@@ -8,6 +8,7 @@ kept in logarithms, so that no tail underflows.
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import ndtri_exp
 
 from bayesconf._types import Array
@@ -83,16 +84,19 @@ def convolve(log_weights: Iterable[Array]) -> Array:
     total = np.zeros((1, 1))
     for weights in log_weights:
         short, long = sorted((total, weights), key=lambda each: each.shape[1])
-        width = long.shape[1]
-        total = np.full((max(len(short), len(long)), short.shape[1] + width - 1), -np.inf)
-        for shift in range(short.shape[1]):
-            window = total[:, shift : shift + width]
-            np.logaddexp(window, long + short[:, shift, None], out=window)
+        margin = short.shape[1] - 1
+        padded = np.pad(long, ((0, 0), (margin, margin)), constant_values=-np.inf)
+        windows = sliding_window_view(padded, long.shape[1] + margin, axis=1)
+        total = np.empty((max(len(short), len(long)), windows.shape[2]))
+        step = max(1, _TERMS // 16 // (len(total) * short.shape[1]))
+        for start in range(0, total.shape[1], step):
+            some = slice(start, start + step)
+            total[:, some] = _log_sum(windows[:, :, some] + short[:, ::-1, None])
     return total
 
 
 def _log_sum(terms: Array) -> Array:
-    # SciPy's logsumexp is several times slower on the many small arrays of a root search.
+    # Along the second axis. SciPy's logsumexp is several times slower on small arrays.
     top = terms.max(axis=1, keepdims=True)
     top[np.isinf(top)] = 0.0
     with np.errstate(divide="ignore"):

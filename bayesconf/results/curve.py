@@ -146,18 +146,26 @@ class Curve:
         result[inside] = self._solve(target[inside], t[right[inside] - 1], t[right[inside]])
         return np.where(np.isnan(target), np.nan, result)
 
-    def within(self, bound: float) -> list[tuple[float, float]]:
-        """The stretches of t on which the score lies between ``-bound`` and ``bound``."""
-        targets = np.array([-bound, bound])
-        t, z = self._extended(targets)
-        outside = targets[:, None] * z > bound**2
-        side, left = np.nonzero(outside[:, :-1] != outside[:, 1:])
-        crossings = self._solve(targets[side], t[left], t[left + 1])
-        ends = [-np.inf] * bool(abs(z[0]) <= bound) + sorted(crossings)
-        ends += [np.inf] * (len(ends) % 2)
-        pieces = list(zip(ends[::2], ends[1::2], strict=True))
-        # An atom heavier than the level leaves only the point that carries it.
-        return pieces or [(-np.inf, -np.inf) if z[0] > bound else (np.inf, np.inf)]
+    @cached_property
+    def _stretches(self) -> dict[float, list[tuple[float, float]]]:
+        """The answers of `within` so far: tables, findings and plots ask for the same few."""
+        return {}
+
+    def within(self, *bounds: float) -> list[list[tuple[float, float]]]:
+        """For each bound, the stretches of t on which the size of the score is at most that."""
+        if new := [bound for bound in dict.fromkeys(bounds) if bound not in self._stretches]:
+            targets = np.outer(new, [-1, 1]).ravel()
+            t, z = self._extended(targets)
+            outside = targets[:, None] * z > targets[:, None] ** 2
+            owner, left = np.nonzero(outside[:, :-1] != outside[:, 1:])
+            crossings = self._solve(targets[owner], t[left], t[left + 1])
+            for place, bound in enumerate(new):
+                ends = [-np.inf] * bool(abs(z[0]) <= bound) + sorted(crossings[owner // 2 == place])
+                ends += [np.inf] * (len(ends) % 2)
+                # An atom heavier than the level leaves only the point that carries it.
+                atom = (-np.inf, -np.inf) if z[0] > bound else (np.inf, np.inf)
+                self._stretches[bound] = list(zip(ends[::2], ends[1::2], strict=True)) or [atom]
+        return [self._stretches[bound] for bound in bounds]
 
     def slope(self, t: Array) -> Array:
         """dz/dt, by central differences on the scale of the nodes."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -11,10 +10,18 @@ from numpy.typing import ArrayLike
 from scipy.special import erf, log_ndtr, ndtr, ndtri
 
 from bayesconf._types import Array
-from bayesconf.errors import InputError, UndefinedError
-from bayesconf.results.checks import as_seed, check_count, check_level
+from bayesconf.errors import UndefinedError
+from bayesconf.results.checks import (
+    as_floats,
+    as_probabilities,
+    as_seed,
+    check_count,
+    check_level,
+    choose,
+)
 from bayesconf.results.curve import NEGLIGIBLE, Curve
 from bayesconf.results.draws import labelled, to_tree
+from bayesconf.results.files import Saveable
 from bayesconf.results.transform import image, transformed
 
 if TYPE_CHECKING:
@@ -22,9 +29,11 @@ if TYPE_CHECKING:
 
 #: Past this many points at once, a table is quicker than solving for each.
 _MANY = 600
+#: The alternatives of a test, as in SciPy, and the side on which each lies.
+SIDES = {"two-sided": 0, "less": -1, "greater": 1}
 
 
-class Distribution:
+class Distribution(Saveable):
     """A distribution for the focus, with SciPy's method names.
 
     Attributes
@@ -96,7 +105,7 @@ class Distribution:
 
     def _score(self, x: ArrayLike, *, strict: bool = False, monotone: bool = True) -> Array:
         """The score of P(focus <= x), or of P(focus < x) if ``strict``."""
-        x = _numbers(x, "x")
+        x = as_floats(x, "x")
         curve, (lower, upper) = self._for(x.size), self.support()
         t = curve.scale.to_line(x.ravel())
         z = (curve.monotone(t) if monotone else curve(t)).reshape(x.shape)
@@ -130,7 +139,7 @@ class Distribution:
     def pdf(self, x: ArrayLike) -> Any:
         """The density of the continuous part; see `atoms` for the rest."""
         self._require_cdf("pdf")
-        x = _numbers(x, "x")
+        x = as_floats(x, "x")
         curve = self._for(x.size)
         t = curve.scale.to_line(x.ravel())
         inside, density = np.isfinite(t), np.where(np.isnan(t), np.nan, 0.0)
@@ -142,15 +151,10 @@ class Distribution:
     def ppf(self, q: ArrayLike) -> Any:
         """The quantile function."""
         self._require_cdf("ppf")
-        q = _numbers(q, "q")
-        if ((q < 0) | (q > 1)).any():
-            raise InputError(
-                f"Probabilities must lie between 0 and 1; got {q[(q < 0) | (q > 1)][0]}."
-            )
+        q = as_probabilities(q)
         curve = self._for(8 * q.size)
-        return np.asarray(curve.scale.from_line(curve.inverse(ndtri(q.ravel())))).reshape(q.shape)[
-            ()
-        ]
+        x = curve.scale.from_line(curve.inverse(ndtri(q.ravel())))
+        return np.reshape(x, q.shape)[()]
 
     def median(self) -> float:
         self._require_cdf("median")
@@ -163,29 +167,34 @@ class Distribution:
 
     def curve(self, x: ArrayLike) -> Any:
         """The confidence curve: the level at which x enters the region, ``|1 - 2 cdf(x)|``."""
-        x = _numbers(x, "x")
+        x = as_floats(x, "x")
         curve, (lower, upper) = self._for(x.size), self.support()
         z = curve(curve.scale.to_line(x.ravel())).reshape(x.shape)
         return np.where((x < lower) | (x > upper), 1.0, erf(np.abs(z) / np.sqrt(2)))[()]
 
     def region(self, level: float = 0.95) -> list[tuple[float, float]]:
         """The set where `curve` is at most ``level``, as a list of ``(low, high)`` pieces."""
-        bound = -ndtri((1 - check_level(level)) / 2)
+        return self._regions([check_level(level)])[0]
+
+    def _regions(self, levels: list[float]) -> list[list[tuple[float, float]]]:
         back = self._curve.scale.from_line
-        return [(float(back(low)), float(back(high))) for low, high in self._curve.within(bound)]
+        found = self._curve.within(*-ndtri((1 - np.array(levels)) / 2))
+        return [[(float(back(low)), float(back(high))) for low, high in each] for each in found]
 
     def interval(self, level: ArrayLike = 0.95) -> tuple[Any, Any]:
         """The equal-tailed interval, whose ends may be infinite."""
-        if np.ndim(level):
-            ends = np.array([self.interval(each) for each in np.ravel(level)])
-            return ends[:, 0].reshape(np.shape(level)), ends[:, 1].reshape(np.shape(level))
-        pieces = self.region(level)  # type: ignore[arg-type]
-        if len(pieces) > 1:
-            raise UndefinedError(
-                f"The confidence set for {self.focus!r} at level {level!s} is not an interval: "
-                f"it is {format_region(pieces)}. Use region({level!s})."
-            )
-        return pieces[0]
+        levels = [check_level(each) for each in np.ravel(np.asarray(level, dtype=object))]
+        regions = self._regions(levels)
+        for each, pieces in zip(levels, regions, strict=True):
+            if len(pieces) > 1:
+                raise UndefinedError(
+                    f"The confidence set for {self.focus!r} at level {each} is not an interval: "
+                    f"it is {format_region(pieces)}. Use region({each})."
+                )
+        if not np.ndim(level):
+            return regions[0][0]
+        ends = np.reshape(regions, (*np.shape(level), 2))
+        return ends[..., 0], ends[..., 1]
 
     def pvalue(
         self, x: ArrayLike, alternative: Literal["two-sided", "less", "greater"] = "two-sided"
@@ -195,13 +204,9 @@ class Distribution:
         As in SciPy, ``alternative="greater"`` tests against a focus greater than x, so that its
         p-value is ``cdf(x)``. For a posterior these are the corresponding tail probabilities.
         """
-        if alternative not in ("two-sided", "less", "greater"):
-            raise InputError(
-                f"alternative must be 'two-sided', 'less' or 'greater'; got {alternative!r}."
-            )
-        if alternative != "two-sided":
+        monotone = bool(choose("alternative", alternative, SIDES))
+        if monotone:
             self._require_cdf("A one-sided p-value")
-        monotone = alternative != "two-sided"
         greater = ndtr(self._score(x, monotone=monotone))
         less = ndtr(-self._score(x, strict=True, monotone=monotone))
         both = np.minimum(1, 2 * np.minimum(greater, less))
@@ -221,11 +226,11 @@ class Distribution:
 
     def transform(self, function: Callable[[Any], Any], name: str | None = None) -> "Distribution":
         """The distribution of ``function(focus)``, for a strictly monotone function."""
-        curve, estimate = transformed(self._curve, function), self._estimate
-        estimate = None if estimate is None else image(function, estimate)
+        kind, shape = self._transformed(function)
+        estimate = None if self._estimate is None else image(function, self._estimate)
         label = getattr(function, "__name__", "")
-        result = Distribution(
-            curve,
+        result = kind(
+            shape,
             focus=name or f"{label if label.isidentifier() else 'f'}({self.focus})",
             name=self.name,
             method=self.method,
@@ -236,6 +241,10 @@ class Distribution:
         )
         result.provenance = dict(self.provenance)
         return result
+
+    def _transformed(self, function: Callable[[Any], Any]) -> tuple[type["Distribution"], Any]:
+        """The class of the transformed distribution, and its first argument."""
+        return Distribution, transformed(self._curve, function)
 
     def to_datatree(self, draws: int = 1000, chains: int = 4, random_seed: Any = None) -> Any:
         """Draws for ArviZ, in the ``posterior`` group; an `InferenceData` under ArviZ 0.x."""
@@ -248,12 +257,6 @@ class Distribution:
         from bayesconf.report.plots import plot_curves
 
         return plot_curves({self.name: self}, ax=ax, **options)
-
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write a NetCDF file that `bayesconf.load` opens without the model."""
-        from bayesconf.results.storage import save
-
-        save(self, path)
 
     def __repr__(self) -> str:
         return (
@@ -291,13 +294,9 @@ class Posterior(Distribution):
         )
 
 
-def _numbers(values: ArrayLike, name: str) -> Array:
-    try:
-        return np.asarray(values, dtype=float)
-    except (TypeError, ValueError):
-        raise InputError(
-            f"{name} must be a number or an array of numbers; got {values!r}."
-        ) from None
+def described(derivation: str, **facts: Any) -> dict[str, Any]:
+    """The diagnostics that every distribution carries."""
+    return {"derivation": derivation, "notes": [], "warnings": []} | facts
 
 
 def format_region(pieces: list[tuple[float, float]], digits: int = 5) -> str:

@@ -19,3 +19,13 @@ def write_atomically(path: Path, content: bytes | memoryview) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+class Saveable:
+    """A result that can be kept in a file."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a NetCDF file that `bayesconf.load` opens without the model."""
+        from bayesconf.results.storage import save
+
+        save(self, path)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,9 +12,9 @@ from scipy.interpolate import CubicSpline
 
 from bayesconf._types import Array
 from bayesconf.errors import UndefinedError
-from bayesconf.results.checks import check_level
+from bayesconf.results.checks import as_floats, check_level
 from bayesconf.results.comparison import Comparison
-from bayesconf.results.distribution import _numbers
+from bayesconf.results.files import Saveable
 from bayesconf.results.scale import Scale
 
 if TYPE_CHECKING:
@@ -60,7 +59,7 @@ class Chart:
 
 
 @dataclass(eq=False, repr=False)
-class Region:
+class Region(Saveable):
     """Nested regions for two foci, one for each level.
 
     Attributes
@@ -87,13 +86,18 @@ class Region:
     diagnostics: dict[str, Any] = field(default_factory=dict)
     provenance: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def focus(self) -> str:
+        """The name of the pair."""
+        return f"({', '.join(self.foci)})"
+
     def _heights(self, index: Array) -> Array:
         order = 1 if self.is_posterior else 3
         return np.asarray(ndimage.map_coordinates(self.heights, index, order=order, mode="nearest"))
 
     def curve(self, first: ArrayLike, second: ArrayLike) -> Any:
         """The level at which each pair of values enters the region."""
-        x, y = np.broadcast_arrays(_numbers(first, "first"), _numbers(second, "second"))
+        x, y = np.broadcast_arrays(as_floats(first, "first"), as_floats(second, "second"))
         one, other = self.chart.scales
         lines = (
             np.nan_to_num(s.to_line(z.ravel()), posinf=1e100, neginf=-1e100)
@@ -162,12 +166,6 @@ class Region:
 
         return plot_regions({self.name: self}, ax=ax, **options)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write a NetCDF file that `bayesconf.load` opens without the model."""
-        from bayesconf.results.storage import save
-
-        save(self, path)
-
     def __repr__(self) -> str:
         ranges = zip(self.foci, self.extent(), strict=True)
         box = " and ".join(f"{name!r} in [{low:.5g}, {high:.5g}]" for name, (low, high) in ranges)
@@ -204,13 +202,3 @@ class Regions(Comparison):
 
         regions: Any = dict(self)
         return plot_regions(regions, ax=ax, **options)
-
-    def __repr__(self) -> str:
-        from bayesconf.report.regions import region_table
-
-        return region_table(self).text()
-
-    def _repr_html_(self) -> str:
-        from bayesconf.report.regions import region_table
-
-        return region_table(self).html()

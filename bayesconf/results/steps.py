@@ -1,6 +1,7 @@
 """Distributions and confidence curves that are step functions."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
@@ -9,9 +10,11 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
 from bayesconf._types import Array
-from bayesconf.results.checks import check_level
-from bayesconf.results.distribution import Distribution, Posterior, _numbers
+from bayesconf.errors import UndefinedError
+from bayesconf.results.checks import as_floats, as_probabilities
+from bayesconf.results.distribution import Distribution, Posterior
 from bayesconf.results.scale import Scale
+from bayesconf.results.transform import NOT_MONOTONE, image
 
 _ROUNDING = 1e-12
 
@@ -76,7 +79,7 @@ class Steps:
 
     def at(self, values: Array, x: ArrayLike) -> Any:
         """Look x up in an array with one entry per cell."""
-        x = _numbers(x, "x")
+        x = as_floats(x, "x")
         cell = np.searchsorted(self.points, x, "left") + np.searchsorted(self.points, x, "right")
         return np.where(np.isnan(x), np.nan, values[cell])[()]
 
@@ -101,7 +104,7 @@ class StepDistribution(Distribution):
         return np.concatenate([[-np.inf], self.steps.points, [np.inf]])
 
     def _score(self, x: ArrayLike, *, strict: bool = False, monotone: bool = True) -> Array:
-        x, cells = _numbers(x, "x"), np.repeat(self.steps.scores, 2)
+        x, cells = as_floats(x, "x"), np.repeat(self.steps.scores, 2)
         z = self.steps.at(cells[:-1] if strict else cells[1:], x)
         return np.where(x == (-np.inf if strict else np.inf), x, z)
 
@@ -117,9 +120,7 @@ class StepDistribution(Distribution):
 
     def ppf(self, q: ArrayLike) -> Any:
         self._require_cdf("ppf")
-        q = _numbers(q, "q")
-        for outside in q[(q < 0) | (q > 1)]:
-            check_level(float(outside), "A probability")
+        q = as_probabilities(q)
         reached = np.maximum(q * (1 - _ROUNDING), np.finfo(float).tiny)
         found = self._ends[np.searchsorted(ndtr(self.steps.scores), reached)]
         return np.where(np.isnan(q), np.nan, found)[()]
@@ -128,8 +129,11 @@ class StepDistribution(Distribution):
         """The confidence curve: the level at which x enters the region."""
         return self.steps.at(1 - self.steps.pvalues, x)
 
-    def region(self, level: float = 0.95) -> list[tuple[float, float]]:
-        pvalues, alpha = self.steps.pvalues, 1 - check_level(level)
+    def _regions(self, levels: list[float]) -> list[list[tuple[float, float]]]:
+        return [self._accepted(1 - level) for level in levels]
+
+    def _accepted(self, alpha: float) -> list[tuple[float, float]]:
+        pvalues = self.steps.pvalues
         # A tail that exactly equals its allowance is left out; a bare curve keeps its ties.
         inside = pvalues > alpha * (1 + (1e-9 if self.has_cdf else -1e-9))
         inside |= pvalues == pvalues.max()
@@ -147,6 +151,16 @@ class StepDistribution(Distribution):
         greater, less = self.steps.tails
         chosen = {"greater": greater, "less": less, "two-sided": self.steps.pvalues}[alternative]
         return self.steps.at(chosen, x)
+
+    def _transformed(self, function: Callable[[Any], Any]) -> tuple[type[Distribution], Any]:
+        steps = self.steps
+        points = np.array([image(function, x) for x in steps.points])
+        if points[0] > points[-1]:
+            points = points[::-1]
+            steps = replace(steps, tails=steps.tails[::-1, ::-1], scores=-steps.scores[::-1])
+        if not (np.isfinite(points).all() and (np.diff(points) > 0).all()):
+            raise UndefinedError(NOT_MONOTONE)
+        return StepDistribution, replace(steps, points=points)
 
     @cached_property
     def atoms(self) -> dict[float, float]:

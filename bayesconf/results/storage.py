@@ -52,12 +52,10 @@ def _for_netcdf(data: xr.Dataset) -> xr.Dataset:
     return data
 
 
-def save(result: Result, path: str | os.PathLike[str]) -> None:
+def save(result: Any, path: str | os.PathLike[str]) -> None:
     """Write a result. A file already at ``path`` is replaced only once the new one is whole."""
     if not isinstance(result, Result):
-        raise InputError(
-            f"Only a distribution, comparison or study can be saved; got {type(result).__name__}."
-        )
+        raise InputError(f"A {type(result).__name__} is not a result that can be saved.")
     target, writer = _as_path(path), Writer()
     record = json.dumps(writer.record(result))
     provenance = {"versions": versions()} | result.provenance
@@ -88,7 +86,7 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Open a distribution, a comparison or a study that ``save`` wrote.
+    """Open a distribution, region, comparison or study that ``save`` wrote.
 
     Loading needs no model, and runs no code from the file. The result's ``provenance`` has the
     versions of the software that made it.

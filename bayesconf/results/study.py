@@ -14,6 +14,7 @@ from bayesconf._types import Array
 from bayesconf.errors import InputError, UndefinedError
 from bayesconf.results.checks import check_count, check_level
 from bayesconf.results.comparison import Comparison
+from bayesconf.results.files import Saveable
 from bayesconf.results.measures import MEANS, MOST_LOST, Cell
 from bayesconf.results.status import Status
 
@@ -40,7 +41,7 @@ class Replicates(Protocol):
     def analyse(self, scenario: int, replicate: int) -> Comparison: ...
 
 
-class Study:
+class Study(Saveable):
     """Every procedure's verdict on the true focus, for every replicate.
 
     Attributes
@@ -264,17 +265,11 @@ class Study:
 
         return plot_study(self, kind, ax=ax, **options)
 
-    def report(self, path: str | PathLike[str]) -> None:
-        """Write the study as HTML, Markdown or LaTeX, according to the suffix."""
+    def report(self, path: str | PathLike[str], **options: Any) -> None:
+        """Write HTML, Markdown or LaTeX, by the suffix; see `bayesconf.write_report`."""
         from bayesconf.report.document import write_report
 
-        write_report(path, coverage=(self,))
-
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write a NetCDF file that `bayesconf.load` opens without the model."""
-        from bayesconf.results.storage import save
-
-        save(self, path)
+        write_report(path, coverage=self, **options)
 
     def __repr__(self) -> str:
         from bayesconf.report.tables import study_table

@@ -11,6 +11,13 @@ from bayesconf.results.curve import FAR, Curve
 from bayesconf.results.roots import solve_between
 from bayesconf.results.scale import Scale
 
+NOT_MONOTONE = (
+    "The function is not defined and strictly monotone over the range of this "
+    "distribution. Confidence carries over only through monotone maps: folding it, as "
+    "one would a probability, does not give intervals with the stated coverage. Analyse "
+    "the transformed quantity as a focus of its own."
+)
+
 
 def image(function: Callable[[Any], Any], x: float) -> float:
     """``function(x)``, with NumPy's rules for division by zero, and NaN outside its domain."""
@@ -42,12 +49,7 @@ def transformed(curve: Curve, function: Callable[[Any], Any]) -> Curve:
     flat = (steps == 0) & (np.abs(np.diff(np.interp(t, nodes, scores))) > 1e-3)
     flat &= np.abs(np.interp(t[1:], nodes, scores)) < 6
     if np.isnan(values).any() or (sign * steps < 0).any() or flat.any() or values[0] == values[-1]:
-        raise UndefinedError(
-            "The function is not defined and strictly monotone over the range of this "
-            "distribution. Confidence carries over only through monotone maps: folding it, as "
-            "one would a probability, does not give intervals with the stated coverage. Analyse "
-            "the transformed quantity as a focus of its own."
-        )
+        raise UndefinedError(NOT_MONOTONE)
     ends = mapped(np.array([-np.inf, np.inf]))[:: int(sign)]
     low, high = np.sort(values[[0, -1]])
     new = Scale(ends[0] if ends[0] <= low else -np.inf, ends[1] if ends[1] >= high else np.inf)
