@@ -32,24 +32,26 @@ _CHUNK = 2**17
 
 @dataclass(frozen=True)
 class Table:
-    """Distribution functions of the focus on one grid, with a row for each data set."""
+    """Distribution functions of the focus on one grid."""
 
     edges: Array
-    cdf: Array
+    #: The mass up to each edge, not yet normalised, and the column of each data set in it.
+    masses: Array
+    columns: Array
 
     def at(self, t: Array, rows: Array) -> Array:
-        place = np.interp(t, self.edges, np.arange(len(self.edges)))
+        place, columns = np.interp(t, self.edges, np.arange(len(self.edges))), self.columns[rows]
         left = np.minimum(place.astype(int), len(self.edges) - 2)
-        low, high = self.cdf[rows, left], self.cdf[rows, left + 1]
-        return np.asarray(low + (place - left) * (high - low))
+        low, high = self.masses[left, columns], self.masses[left + 1, columns]
+        return np.asarray((low + (place - left) * (high - low)) / self.masses[-1, columns])
 
     def inverse(self, shares: Array, rows: Array) -> Array:
-        # With each row's number added, the rows make one increasing sequence.
-        flat = (self.cdf + 2 * np.arange(len(self.cdf))[:, None]).ravel()
-        right = np.searchsorted(flat, shares + 2 * rows[:, None]) - rows[:, None] * len(self.edges)
-        right = np.clip(right, 1, len(self.edges) - 1)
-        low, high = self.cdf[rows[:, None], right - 1], self.cdf[rows[:, None], right]
-        place = right - (high - shares) / np.maximum(high - low, 1e-300)
+        columns = self.columns[rows, None]
+        wanted, left = shares * self.masses[-1, columns], np.zeros(shares.shape, dtype=int)
+        for step in _BINS >> np.arange(1, _BINS.bit_length()):
+            left += step * (self.masses[left + step, columns] < wanted)
+        low, high = self.masses[left, columns], self.masses[left + 1, columns]
+        place = left + (wanted - low) / np.maximum(high - low, 1e-300)
         return np.asarray(np.interp(place, np.arange(len(self.edges)), self.edges))
 
 
@@ -133,7 +135,7 @@ class Common:
         for order in self._orders:
             count, own = len(order), each[order]
             outer = np.argsort(self._log_density[order])[: count // 256]
-            bins = np.append(np.arange(count) // (count // _BINS), np.full(len(outer), _BINS))
+            bins = np.append(1 + np.arange(count) // (count // _BINS), np.zeros_like(outer))
             points = np.append(np.arange(count), outer)
             found.append((sparse.csr_array((own[points], (bins, points))), own**2))
         self._priors.append(found)
@@ -164,18 +166,18 @@ class Common:
                 [t[:1], (t[width::width] + t[width - 1 : -1 : width]) / 2, t[-1:]]
             )
             for own, square, wanted, tables in zip(masses, squares, waiting, found, strict=True):
+                at_edges, own[0] = own[[0, 1, -1]].max(axis=0), 0.0
                 with np.errstate(over="ignore", invalid="ignore"):
-                    total = own[:-1].sum(axis=0)
-                    good = wanted & (total**2 > NEEDED * square)
-                    good &= own[[0, -2, -1]].max(axis=0) < _AT_EDGES * total
-                cdf = np.zeros((good.sum(), _BINS + 1))
-                np.cumsum(own[:-1].T[good] / total[good, None], axis=1, out=cdf[:, 1:])
-                tables.append((rows[good], Table(edges, cdf)))
+                    for k in range(1, len(own)):
+                        own[k] += own[k - 1]
+                    good = wanted & (own[-1] ** 2 > NEEDED * square)
+                    good &= at_edges < _AT_EDGES * own[-1]
+                tables.append((rows[good], Table(edges, own, np.flatnonzero(good))))
                 wanted &= ~good
         return found
 
     def _sums(self, tier: int, coefficients: Array) -> tuple[Array, Array]:
-        """By prior, the mass in each bin and on the outermost points, and the squared weights."""
+        """By prior, the mass on the outermost points and in each bin, and the squared weights."""
         binnings, weights = zip(*(prior[tier] for prior in self._priors), strict=True)
         binning, squared, count = sparse.vstack(binnings), np.array(weights), len(coefficients)
         masses, squares = np.empty((binning.shape[0], count)), np.empty((len(weights), count))

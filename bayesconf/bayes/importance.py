@@ -40,9 +40,12 @@ def _pool(count: int, size: int) -> Points:
     return standard_points(sets, count, size, seed=count)
 
 
-def pooled_points(seeds: Array, count: int, size: int) -> Points:
+def pooled_points(seeds: Array, count: int, size: int, part: slice = slice(None)) -> Points:
+    """One of the pool for each seed, reflected in some of its coordinates."""
     pool = _pool(count, size)
-    return pool[seeds % len(pool.values)]
+    points = pool[seeds % len(pool.values), part]
+    points.values[:] *= 1.0 - 2 * (seeds[:, None, None] >> (8 + np.arange(size) % 48) & 1)
+    return points
 
 
 def slices(count: int, numbers_each: int) -> Iterator[slice]:

@@ -24,7 +24,7 @@ class Points:
     #: A further uniform coordinate, which picks the mixture component.
     choice: Array
 
-    def __getitem__(self, sets: Array) -> "Points":
+    def __getitem__(self, sets: Any) -> "Points":
         return Points(self.values[sets], self.choice[sets])
 
 
@@ -37,7 +37,11 @@ def log_student(distance: Array, size: int) -> Array:
     """The standard t density at a squared distance from its centre."""
     df = degrees_of_freedom(size)
     constant = gammaln((df + size) / 2) - gammaln(df / 2) - size / 2 * np.log(df * np.pi)
-    return np.asarray(constant - (df + size) / 2 * np.log1p(distance / df))
+    found = np.add(distance, df)
+    np.log(found, out=found)
+    found *= -(df + size) / 2
+    found += constant + (df + size) / 2 * np.log(df)
+    return np.asarray(found)
 
 
 @lru_cache(maxsize=16)

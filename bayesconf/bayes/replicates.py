@@ -1,7 +1,7 @@
 """Posteriors for the replicates of a study, each to about a thousand effective draws."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -10,8 +10,9 @@ from bayesconf._types import Array
 from bayesconf.bayes import importance, propriety
 from bayesconf.bayes.common import Common, Table
 from bayesconf.bayes.integrate import by_nuts
+from bayesconf.bayes.own import Keep, Plan
 from bayesconf.bayes.target import Target
-from bayesconf.bayes.weights import NEEDED, is_reliable, normalise
+from bayesconf.bayes.weights import NEEDED, is_reliable
 from bayesconf.errors import ConvergenceError
 from bayesconf.likelihood.linalg import dot
 from bayesconf.likelihood.sample import Fitted, Procedure, Sample
@@ -21,9 +22,6 @@ from bayesconf.results.scale import Scale
 from bayesconf.results.status import Status
 
 _PILOT_CHECKS = 4
-
-#: ``keep(rows, t, weights, z)`` receives the weighted draws of some data sets, and their foci.
-Keep = Callable[[Array, Array, Array, Array], None]
 
 
 @dataclass(frozen=True)
@@ -96,21 +94,28 @@ class Bayes(Procedure):
     checks_all: bool = False
     #: Points for all the replicates, and this prior's number there.
     common: tuple[Common, int] | None = None
-    batch = 1000
+    plan: Plan = field(default_factory=Plan)
+
+    @property
+    def batch(self) -> int:  # type: ignore[override]
+        """Replicates that are served by common points hold none of their own."""
+        return 1000 if self.common is None else 4000
 
     def for_study(self, pilot: Sample, truth: Sequence[Array]) -> "Bayes":
         density = self.prior.density(pilot.problem)
         density.problem.focus  # noqa: B018 - raises if the focus is not identified
-        rows = np.flatnonzero(pilot.fits.fit.status == Status.OK)[:_PILOT_CHECKS]
+        regular = np.flatnonzero(pilot.fits.fit.status == Status.OK)
+        rows = regular[:_PILOT_CHECKS]
         target, checks_all = Target.of(pilot, density), False
         propriety.require_integrable_pole(target, self.name)
         if len(rows) and not density.is_proper:
             modes, count = target.modes(rows)
             checks_all = bool(propriety.escapes(target, rows, modes.best_of(count)).any())
         settled = replace(self, density=density, pole=target.pole, checks_all=checks_all)
-        if not (self.shares_points and settled._starts_at_estimates(target)) or target.pole:
+        if not (self.shares_points and settled._starts_at_estimates(target)):
             return settled
-        common = pilot.shared("common", lambda: Common.of(pilot))
+        settled = replace(settled, plan=Plan.of(target, regular))
+        common = None if target.pole else pilot.shared("common", lambda: Common.of(pilot))
         if common is None or (number := common.enrol(density)) is None:
             return settled
         return replace(settled, common=(common, number))
@@ -148,52 +153,10 @@ class Bayes(Procedure):
         if self._starts_at_estimates(target):
             fits = sample.fits.fit
             regular, pending = (pending[(fits.status[pending] == Status.OK) == x] for x in (1, 0))
-            if target.pole is None:
-                pending = np.union1d(pending, _around_estimates(target, regular, keep))
-            for part in importance.slices(len(regular) if target.pole else 0, 200 * target.size):
-                first = target.proposal(fits[regular[part]], 1, regular[part])
-                _round(target, regular[part], first, 0, keep, status)
+            pending = np.union1d(pending, self.plan.settle(target, regular, keep))
         if len(pending):
             _adaptively(target, pending, keep, status)
         return status
-
-
-class _OwnClouds:
-    """Points around each regular estimate, with their likelihoods, for every prior that asks."""
-
-    def __init__(self, target: Target) -> None:
-        shape = len(target.sample), importance.schedule(target.size)[0][0]
-        self._target, self._is_known = target, np.zeros(shape[0], dtype=bool)
-        self._parts = np.empty((*shape, target.size)), np.empty(shape), np.empty(shape)
-
-    def __getitem__(self, rows: Array) -> tuple[Array, ...]:
-        target, count = self._target, self._parts[1].shape[1]
-        if len(fresh := rows[~self._is_known[rows]]):
-            proposal = target.laplace(target.sample.fits.fit[fresh], 1, fresh)
-            wider = proposal.factors * (1 + 0.15 / np.sqrt(target.size))
-            points = importance.pooled_points(target.sample.seeds[fresh], count, target.size)
-            z, log_density = replace(proposal, factors=wider).draw(points)
-            found = z, target.loglik(z, fresh) - log_density, target.focus(z)
-            for part, values in zip(self._parts, found, strict=True):
-                part[fresh] = values
-            self._is_known[fresh] = True
-            if len(fresh) == len(rows):
-                return found
-        return tuple(part[rows] for part in self._parts)
-
-
-def _around_estimates(target: Target, rows: Array, keep: Keep) -> Array:
-    """Settle the data sets that such points serve well, and return the others."""
-    clouds = target.sample.shared("clouds", lambda: _OwnClouds(target))
-    pending = np.ones(len(rows), dtype=bool)
-    for part in importance.slices(len(rows), importance.schedule(target.size)[0][0] * target.size):
-        z, log_ratio, t = clouds[rows[part]]
-        weights = normalise(target.weigh(z, log_ratio))
-        good = is_reliable(weights, NEEDED)
-        kept = slice(None) if good.all() else good
-        keep(rows[part][kept], t[kept], weights[kept], z[kept])
-        pending[part] = ~good
-    return np.asarray(rows[pending])
 
 
 def _adaptively(target: Target, rows: Array, keep: Keep, status: Array) -> None:

@@ -79,18 +79,27 @@ class Shrinkage:
 
     def draw(self, points: Points) -> tuple[Array, Array]:
         """Points with shape (rows, points, coordinates), and their log density."""
+        step = max(2**16 // (self.components * points.choice.shape[1]), 1)
+        parts = [slice(start, start + step) for start in range(0, len(self.weights), step)]
+        z, log_density = zip(*(self[part]._draw(points[part]) for part in parts), strict=True)
+        return np.concatenate(z), np.concatenate(log_density)
+
+    def _draw(self, points: Points) -> tuple[Array, Array]:
         size, each = self.basis.shape[1], np.arange(len(self.weights))[:, None]
         edges = np.cumsum(self.weights, axis=1)[:, :-1]
         chosen = np.stack(list(map(np.searchsorted, edges, points.choice)))
         turned = points.values - points.values @ self.mirror[..., None] * self.mirror[:, None]
         x = self.means[each, chosen] + np.sqrt(self.variances)[each, chosen] * turned
         scaled = self.means / self.variances
-        distance = (x * x) @ (1 / self.variances).mT - 2 * x @ scaled.mT
-        distance += (scaled * self.means).sum(-1)[:, None]
+        # With the points innermost and every step in place, this table costs half as much.
+        terms = np.concatenate([x * x, x, np.ones_like(x[..., :1])], axis=-1)
+        offsets = (scaled * self.means).sum(-1, keepdims=True)
+        parts = np.concatenate([1 / self.variances, -2 * scaled, offsets], axis=-1) @ terms.mT
+        parts = log_student(parts, size)
         with np.errstate(divide="ignore"):
-            heights = np.log(self.weights) - 0.5 * np.log(self.variances).sum(-1)
-        parts = log_student(distance, size) + heights[:, None]
-        top = parts.max(axis=-1)
-        total = top + np.log(np.exp(parts - top[..., None]).sum(-1))
+            parts += (np.log(self.weights) - 0.5 * np.log(self.variances).sum(-1))[..., None]
+        top = parts.max(axis=1)
+        parts -= top[:, None]
+        total = top + np.log(np.exp(parts, out=parts).sum(axis=1))
         z = self.origin[:, None] + x @ self.basis.mT
         return z, total - np.linalg.slogdet(self.basis)[1][:, None]

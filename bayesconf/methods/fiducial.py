@@ -83,7 +83,7 @@ class Fiducial(Method):
 
     name: str = "fiducial"
     settled: Any = field(default=None, repr=False, kw_only=True)
-    batch = Bayes.batch
+    batch = 1000
 
     def _jacobian(self, sample: Sample) -> _Jacobian:
         problem = sample.problem

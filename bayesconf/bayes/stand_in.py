@@ -1,0 +1,59 @@
+"""A quadratic in place of a costly log prior, tilted to and checked against each replicate."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesconf._types import Array
+from bayesconf.bayes.target import Target
+from bayesconf.bayes.weights import effective_size, normalise
+from bayesconf.likelihood.linalg import dot
+from bayesconf.priors import Density
+
+#: The spread allowed in the error of the log prior. No probability then moves by half of it.
+_TOLERANCE = 0.015
+_LEAST_COST, _MOST_CURVED = 100, 30
+
+
+@dataclass(frozen=True)
+class StandIn:
+    prior: Density
+    curvature: Array
+    slope: Array
+    #: Whether each replicate corrects the slope for itself, and not only the level.
+    is_tilted: bool = False
+
+    @classmethod
+    def of(cls, target: Target, z: Array, weights: Array) -> "StandIn | None":
+        """From the clouds of a pilot; None unless it pays, and serves most of them."""
+        prior, size = target.prior, target.size
+        if prior.cost < _LEAST_COST or target.pole is not None:
+            return None
+        points, roots = z.reshape(-1, size), np.sqrt(weights.ravel())
+        exact, curvature = prior(points), np.zeros((size, size))
+        if not np.isfinite(exact[roots > 1e-5]).all():
+            return None
+        i, j = np.triu_indices(size if size <= _MOST_CURVED else 0)
+        design = np.column_stack([points[:, i] * points[:, j], points, np.ones(len(points))])
+        values = np.where(np.isfinite(exact), exact, 0.0)
+        fit = np.linalg.lstsq(design * roots[:, None], values * roots)[0]
+        curvature[i, j] = fit[: len(i)]
+        error = np.average((design @ fit - values) ** 2, weights=roots**2) ** 0.5
+        found = cls(prior, curvature, fit[len(i) : -1], bool(error > _TOLERANCE / 4))
+        return found if found.weigh(z, np.log(weights + 1e-300))[1].mean() < 0.5 else None
+
+    def weigh(self, z: Array, log_ratio: Array) -> tuple[Array, Array]:
+        """As `Target.weigh`, and for which rows the exact prior at a few points disagrees."""
+        free = z.shape[-1] if self.is_tilted else 0
+        few = slice(2 * free + 22 if free else 8)
+        guess = dot(z @ self.curvature, z) + z @ self.slope
+        centre, weights = z[:, :1, :free], normalise(0.7 * log_ratio[:, few])
+        design = np.concatenate([z[:, few, :free] - centre, np.ones_like(z[:, few, :1])], axis=-1)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            errors = (self.prior(z[:, few]) - guess[:, few])[..., None]
+            weighted = design.mT * weights[:, None]
+            fit = np.linalg.solve(weighted @ design + 1e-12 * np.eye(free + 1), weighted @ errors)
+            spread = np.sqrt(dot(weights, (errors - design @ fit)[..., 0] ** 2))
+            spare = 1 - (free + 1) / effective_size(weights)
+            tilt = z[..., :free] @ fit[:, :-1] + (fit[:, -1:] - centre @ fit[:, :-1])
+            return log_ratio + guess + tilt[..., 0], ~(spread < _TOLERANCE * spare) | (spare < 0.3)
