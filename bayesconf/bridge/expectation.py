@@ -1,24 +1,29 @@
 """Assemble K(a, b) for a model of independent observations, one observed variable at a time."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytensor.tensor as pt
-from jax.lax import stop_gradient
-from jax.tree_util import Partial, register_static
+from jax.tree_util import Partial
 from pytensor.graph.basic import Variable
 
 from bayesconf._types import Array, Function, Tensor
 from bayesconf.bridge import distributions
 from bayesconf.bridge.censored import censored_diagonal
 from bayesconf.bridge.censoring import with_limit
-from bayesconf.bridge.families import Family, Parameters, closed_form, information_form
+from bayesconf.bridge.families import Parameters, closed_form, information_form
 from bayesconf.bridge.graphs import evaluate, sources
-from bayesconf.bridge.quadrature import LOCATION_SCALE, Rule, flatten_guide, guide_for
+from bayesconf.bridge.integrals import (
+    Plan,
+    by_formula,
+    by_quadrature,
+    standard_cross,
+    standard_diagonal,
+)
+from bayesconf.bridge.quadrature import LOCATION_SCALE, flatten_guide, guide_for
 from bayesconf.bridge.searching import searching_guide
 from bayesconf.bridge.terms import Term, log_density
 from bayesconf.bridge.translate import translate
@@ -29,81 +34,6 @@ from bayesconf.likelihood.model import Expectation, as_diagonal
 Values = Mapping[Variable, Array]
 #: Neither a formula nor quadrature applies.
 UNKNOWN = Expectation(None, None, 0, 0)
-
-
-@register_static
-@dataclass(frozen=True)
-class _Plan:
-    """What is fixed about one term's K."""
-
-    #: The number of independent observations.
-    count: int
-    family: Family | None = None
-    rule: Rule | None = None
-    #: The parameters that move with theta.
-    active: tuple[int, ...] = ()
-    location_scale: tuple[int, int] = (0, 0)
-
-
-def _total(plan: _Plan, each: Tensor) -> Tensor:
-    """Identically distributed observations are worked out once."""
-    return each.sum() * (plan.count / each.size)
-
-
-def _closed_form(plan: _Plan, *points: Parameters) -> Tensor:
-    assert plan.family is not None
-    return _total(plan, plan.family.cross(*points))
-
-
-def _by_quadrature(
-    plan: _Plan, guide: Function, logp: Function, a: Parameters, b: Parameters
-) -> Tensor:
-    assert plan.rule is not None
-    held = stop_gradient(a)
-    y, dy = plan.rule(*jnp.broadcast_arrays(*(jnp.asarray(x, dtype=float) for x in guide(held))))
-    density = jax.vmap(logp, in_axes=(0, None))
-    reference = density(y, held)
-    mass = jnp.exp(reference) * dy
-    # Nodes without mass move to the heaviest node, where every derivative is finite.
-    usable = jnp.isfinite(mass) & (mass > 1e-25)
-    heaviest = jnp.argmax(jnp.where(usable, mass, 0.0), axis=0, keepdims=True)
-    y = jnp.where(usable, y, jnp.take_along_axis(y, heaviest, axis=0))
-    under_a = density(y, a)
-    weights = jnp.where(usable, mass, 0.0) * jnp.exp(under_a - stop_gradient(under_a))
-    total = weights.sum(0)
-    each = (weights * (density(y, b) - stop_gradient(under_a))).sum(0) / total
-    # A rule that misses part of the distribution must not pass for one that does not.
-    return _total(plan, each * jnp.where(jnp.abs(stop_gradient(total) - 1) < 1e-3, 1.0, jnp.nan))
-
-
-def _standardised(
-    plan: _Plan, guide: Function, logp: Function, a: Parameters, b: Parameters, at: Parameters
-) -> Tensor:
-    """In a location-scale family with one shape, one quadrature serves every observation."""
-    location, scale = plan.location_scale
-    if any(jnp.size(x) > 1 for i, x in enumerate(a) if i not in plan.location_scale):
-        return _by_quadrature(plan, guide, logp, a, b)
-    standard = [jnp.asarray(x, dtype=float).ravel()[0] for x in at]
-    standard[location], standard[scale] = jnp.zeros(()), jnp.ones(())
-
-    def parameters(active: Tensor) -> Parameters:
-        values = dict(enumerate(standard)) | dict(zip(plan.active, active, strict=True))
-        return tuple(x.reshape((1,) * jnp.ndim(a[i])) for i, x in values.items())
-
-    def cross(left: Tensor, right: Tensor) -> Tensor:
-        single = _Plan(1, rule=plan.rule)
-        return _by_quadrature(single, guide, logp, parameters(left), parameters(right))
-
-    # Differences that vanish at a = b keep the mixed derivative, and its own derivatives, exact.
-    point = jnp.stack([standard[i] for i in plan.active])
-    information = jax.jacfwd(jax.grad(cross), argnums=1)(point, point)
-    gaps = [(a[i] - b[i]) / (at[scale] if i in plan.location_scale else 1.0) for i in plan.active]
-    each = sum(
-        information[i, j] * left * right
-        for i, left in enumerate(gaps)
-        for j, right in enumerate(gaps)
-    )
-    return _total(plan, -0.5 * each)
 
 
 def _through(parameters: Function, function: Function, *points: Parameters) -> Tensor:
@@ -156,7 +86,7 @@ def _term_expectation(term: Term, point: Values) -> Expectation:
         return expectation([replace(term, rv=part, data=data) for part, data in parts], point)
     if (form := closed_form(rv)) is not None:
         family, values = form
-        closed = Partial(_closed_form, _Plan(count, family))
+        closed = Partial(by_formula, Plan(count, family))
         cross = Partial(_through, translate(term.theta, values), closed)
         return Expectation(cross, as_diagonal(cross), term.data.size, term.data.size)
 
@@ -194,16 +124,16 @@ def _term_expectation(term: Term, point: Values) -> Expectation:
         guiding = translate(inputs, spread)
         rows = 1 if is_common else count
     active = tuple(i for i, value in enumerate(values) if sources([value], term.theta))
-    plan = _Plan(count, None, rule, active, LOCATION_SCALE.get(name, (0, 0)))
+    plan = Plan(count, None, rule, active, LOCATION_SCALE.get(name, (0, 0)))
     parameters = translate(term.theta, values)
-    cross = Partial(_through, parameters, Partial(_by_quadrature, plan, guiding, logp))
+    cross = Partial(_through, parameters, Partial(by_quadrature, plan, guiding, logp))
     cost = rule.size * rows * (2 if guide is None else 1)
     if guide is None:
         theta = tuple(point[x][None] for x in term.theta)
         if not np.isfinite(kernels.apply(cross, theta, theta, cost=cost)).all():
             return UNKNOWN
     if (form := information_form(rv)) is not None:
-        closed = Partial(_closed_form, _Plan(count, form[0]))
+        closed = Partial(by_formula, Plan(count, form[0]))
         diagonal = Partial(_through, translate(term.theta, form[1]), closed)
         return Expectation(cross, diagonal, cost, 12 * rows)
     if (diagonal := zero_diagonal(term)) is not None:
@@ -212,8 +142,11 @@ def _term_expectation(term: Term, point: Values) -> Expectation:
         return Expectation(cross, diagonal, cost, 4 * rows)
     if not is_standard:
         return Expectation(cross, as_diagonal(cross), cost, cost)
-    diagonal = Partial(_through, parameters, Partial(_standardised, plan, guiding, logp))
-    return Expectation(cross, diagonal, cost, rule.size + count)
+    cross, diagonal = (
+        Partial(_through, parameters, Partial(function, plan, guiding, logp))
+        for function in (standard_cross, standard_diagonal)
+    )
+    return Expectation(cross, diagonal, cost // 4, rule.size + count)
 
 
 def expectation(terms: list[Term], point: Values) -> Expectation:

@@ -203,9 +203,10 @@ def _between_peaks(
     lower: Tensor, upper: Tensor, centres: Tensor, spreads: Tensor
 ) -> tuple[Tensor, Tensor]:
     """From each centre, one half-line each way, up to a bound or towards the next centre."""
-    order = jnp.argsort(centres, axis=0)
-    centres = jnp.clip(jnp.take_along_axis(centres, order, axis=0), lower, upper)
-    spreads = jnp.take_along_axis(spreads, order, axis=0)
+    if len(centres) > 1:
+        order = jnp.argsort(centres, axis=0)
+        centres, spreads = (jnp.take_along_axis(x, order, axis=0) for x in (centres, spreads))
+    centres = jnp.clip(centres, lower, upper)
     share = spreads[:-1] / (spreads[:-1] + spreads[1:])
     limits = [lower, *(centres[:-1] + share * (centres[1:] - centres[:-1])), upper]
     nodes, widths = [], []

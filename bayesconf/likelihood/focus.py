@@ -122,7 +122,8 @@ class Focus:
                     closer[:, None], move * np.minimum(1, 5 / size)[:, None], 0.3 * step[rows]
                 )
                 base[rows[closer]], gap[rows[closer]] = trial[closer], np.abs(miss[closer])
-                rows = rows[~arrived & np.isfinite(gap[rows])]
+                can_move = closer | (np.abs(step[rows]) > 1e-15 * np.abs(base[rows])).any(axis=1)
+                rows = rows[~arrived & np.isfinite(gap[rows]) & can_move]
         return result
 
 

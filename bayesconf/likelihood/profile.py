@@ -92,17 +92,20 @@ class Profile:
         """The values of t that stand in for the ends of the focus's range."""
         return self.problem.focus.scale.reach(self.centre, self.spread)
 
+    def predicted(self, shift: Array, rows: Array) -> Array:
+        """The constrained fits at a distance in t from the full ones, to first order."""
+        move = self._local[3][rows] * shift[:, None]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            longest = (self.problem.frame.longest_step / np.abs(move)).min(axis=1)
+        return np.asarray(self.fit.z[rows] + move * np.minimum(1, longest)[:, None])
+
     def _guess(self, t: Array, rows: Array) -> Array:
         if self.anchors is not None:
             known, fits = self.anchors
             return np.stack([np.interp(t, known, column) for column in fits.T], axis=1)
         shift = np.clip(t - self.centre[rows], -6 * self.spread[rows], 6 * self.spread[rows])
-        move = self._local[3][rows] * shift[:, None]
-        with np.errstate(divide="ignore", invalid="ignore"):
-            longest = (self.problem.frame.longest_step / np.abs(move)).min(axis=1)
-        predicted = self.fit.z[rows] + move * np.minimum(1, longest)[:, None]
         regular = self.fit.status[rows] == Status.OK
-        guess = np.where(regular[:, None], predicted, self._start[rows])
+        guess = np.where(regular[:, None], self.predicted(shift, rows), self._start[rows])
         if self._last is None:
             return guess
         # Root finding comes back to nearly the same places.

@@ -148,6 +148,8 @@ class Fitted:
     status_at: Score | None = None
     #: ``quantile(score, rows)``, where that is quicker than root finding.
     quantile: Score | None = None
+    #: The same, where it works only for some: NaN leaves a quantile to root finding.
+    shortcut: Score | None = None
 
     def guides(self, sample: Sample) -> tuple[Array, Array]:
         if self.centre is None or self.spread is None:

@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from bayesconf._types import Array
 from bayesconf.likelihood import profile as likelihood
+from bayesconf.likelihood.ends import ends
 from bayesconf.likelihood.sample import Fitted, Sample
 from bayesconf.methods.base import Asymptotic, from_profile
 
@@ -22,4 +25,8 @@ class Profile(Asymptotic):
         def score(psi: Array, rows: Array) -> Array:
             return profile.root(profile.problem.focus.scale.to_line(psi), rows)
 
-        return from_profile(profile, score)
+        def shortcut(scores: Array, rows: Array) -> Array:
+            t = ends(profile, scores.ravel(), np.repeat(rows, scores.shape[1]))
+            return np.reshape(profile.problem.focus.scale.from_line(t), scores.shape)
+
+        return from_profile(profile, score, shortcut=shortcut)

@@ -17,12 +17,18 @@ def quantiles(fitted: Fitted, sample: Sample, rows: Array, scores: Array) -> Arr
     """Where data set ``rows[i]`` first reaches each of ``scores[i]``, going out from its centre."""
     if fitted.quantile is not None:
         return fitted.quantile(scores, rows)
+    found = fitted.shortcut(scores, rows) if fitted.shortcut else np.full(scores.shape, np.nan)
+    if (left := np.isnan(found)).any():
+        found[left] = _search(fitted, sample, rows[np.nonzero(left)[0]], scores[left])
+    return found
+
+
+def _search(fitted: Fitted, sample: Sample, each: Array, target: Array) -> Array:
     scale = sample.problem.focus.scale
 
     def score(t: Array, rows: Array) -> Array:
         return fitted.score(scale.from_line(t), rows)
 
-    each, target = np.repeat(rows, scores.shape[1]), scores.ravel()
     centre, spread = (guide[each] for guide in fitted.guides(sample))
     low, high = scale.reach(centre, spread)
     spread = spread if scale.is_linear else np.minimum(spread, 2.0)
@@ -34,7 +40,7 @@ def quantiles(fitted: Fitted, sample: Sample, rows: Array, scores: Array) -> Arr
         guides = (x[again] for x in (each, target, centre, spread, low, high))
         careful = _climb(score, *guides)
         line[again] = np.where(np.isnan(careful) & (not scale.is_linear), line[again], careful)
-    return np.asarray(scale.from_line(line)).reshape(scores.shape)
+    return np.asarray(scale.from_line(line))
 
 
 def _climb(
