@@ -5,8 +5,6 @@ of several directions this follows the Laplace approximation to the marginal den
 of log distance, far into the tail. A proper posterior makes it fall at a steady or growing rate.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from bayesconf._types import Array
@@ -26,32 +24,36 @@ _SLOWEST = 0.1
 #: A tail is not followed once its log density is this far down, where the density underflows.
 _DEPTH = 750.0
 _MOST_AXES = 16
+#: So many tails cost about the same to follow as one, if the parameters are few.
+_TOGETHER = 64
 
 
-@dataclass(frozen=True)
-class _Plane:
-    normal: Array
+class _Planes:
+    """A constraint that differs by row: each target is a normal, followed by the level."""
 
-    def derivatives(self, z: Array) -> tuple[Array, Array, None]:
-        return z @ self.normal, np.broadcast_to(self.normal, z.shape), None
+    def normals(self, z: Array, target: Array) -> tuple[Array, None]:
+        return target[:, :-1], None
 
     def retract(self, z: Array, target: Array) -> Array:
-        miss = (target - z @ self.normal) / (self.normal @ self.normal)
-        return np.asarray(z + miss[:, None] * self.normal)
+        normal = target[:, :-1]
+        miss = (target[:, -1] - dot(z, normal)) / dot(normal, normal)
+        return np.asarray(z + miss[:, None] * normal)
 
 
-def _directions(frame: Frame, curvature: Array) -> list[tuple[Array, bool]]:
-    """Normals in z, each with whether it measures a logarithm."""
+def _directions(frame: Frame, curvature: Array) -> tuple[Array, Array]:
+    """Normals in z, in opposite pairs, and whether each measures a logarithm."""
     curved, linear = np.flatnonzero(frame.is_curved), np.flatnonzero(~frame.is_curved)
     rows = frame.basis[frame.axes]
     tightness = np.nan_to_num(np.diag(curvature))[curved] / np.diag(rows)[curved] ** 2
-    found = [(rows[axis], True) for axis in curved[np.argsort(tightness)[:_MOST_AXES]]]
+    logs = rows[curved[np.argsort(tightness)[:_MOST_AXES]]]
     normals = rows[linear]
     if len(linear) > 6:
         # Any escape has a component along a generic direction, so a few serve for all.
         normals = np.zeros((2, frame.size))
         normals[:, linear] = np.random.default_rng(0).standard_normal((2, len(linear)))
-    return found + [(normal / np.linalg.norm(normal), False) for normal in normals]
+    normals = np.concatenate([logs, normals / np.linalg.norm(normals, axis=1, keepdims=True)])
+    pairs = np.stack([normals, -normals], axis=1).reshape(-1, frame.size)
+    return pairs, np.arange(len(pairs)) < 2 * len(logs)
 
 
 def escapes(target: Target, rows: Array, modes: Optimum) -> Array:
@@ -61,44 +63,46 @@ def escapes(target: Target, rows: Array, modes: Optimum) -> Array:
     stuck = modes.status != Status.OK
     runaway = stuck & modes.escape.any(axis=1) & (modes.status != Status.NOT_CONVERGED)
     found[runaway] = modes.escape[runaway]
-    for normal, is_log in _directions(frame, modes.curvature[0]):
-        live = np.flatnonzero(~stuck & ~found.any(axis=1))
-        if not len(live):
-            break
-        both, sides = np.repeat(live, 2), np.tile([-1.0, 1.0], len(live))
-        leak = _follow(target, rows[both], modes[both], _Plane(normal), sides, is_log)
-        leaking = leak.any(axis=1)
-        found[both[leaking]] = leak[leaking]
+    normals, is_log = _directions(frame, modes.curvature[0])
+    together = min(_TOGETHER, 2**18 // frame.size**2)
+    tails = np.arange(len(normals))
+    if len(live := np.flatnonzero(~stuck)) > together:
+        # Data sets from one model mostly leak the same way, which is then tried first.
+        first = np.full(len(tails), live[0])
+        leaks = _follow(target, rows[first], modes[first], normals, is_log).any(axis=1)
+        tails = np.argsort(~leaks, kind="stable")
+    while len(tails) and len(live := np.flatnonzero(~stuck & ~found.any(axis=1))):
+        some, tails = np.split(tails, [max(together // len(live), 1)])
+        owners, each = np.repeat(live, len(some)), np.tile(some, len(live))
+        leaks = _follow(target, rows[owners], modes[owners], normals[each], is_log[each])
+        leaks = leaks.reshape(len(live), len(some), -1)
+        found[live] = leaks[np.arange(len(live)), leaks.any(axis=2).argmax(axis=1)]
     return found
 
 
-def _follow(
-    target: Target, rows: Array, modes: Optimum, plane: _Plane, sides: Array, is_log: bool
-) -> Array:
+def _follow(target: Target, rows: Array, modes: Optimum, normal: Array, is_log: Array) -> Array:
+    """Follow each row's tail along its own normal; a leak is the last step of one that is level."""
     count, size = modes.z.shape
-    normal = np.broadcast_to(plane.normal, (count, size))
     toward = np.linalg.solve(modes.curvature + 1e-12 * np.eye(size), normal[..., None])[..., 0]
     variance = np.abs(dot(toward, normal))
-    origin, unit = modes.z @ plane.normal, np.sqrt(variance)
-    z, slope, distance = modes.z.copy(), toward * (sides / variance)[:, None], np.zeros(count)
+    origin, unit = dot(modes.z, normal), np.sqrt(variance)
+    z, slope, distance = modes.z.copy(), toward / variance[:, None], np.zeros(count)
     height, rate = np.full(count, np.nan), np.full(count, np.nan)
     leak, live = np.zeros_like(z), np.arange(count)
+    # Logarithms that follow a distance grow by a constant at each stage.
+    longest = np.where(is_log[:, None], np.inf, target.problem.frame.longest_step)
     for stage in range(1, _STAGES + 1):
-        reach = np.full(count, _STRIDE * stage) if is_log else unit * np.exp(_STRIDE * stage)
-        reach, held = reach[live], (origin + sides * reach)[live]
+        reach = np.where(is_log, _STRIDE * stage, unit * np.exp(_STRIDE * stage))[live]
+        held = np.column_stack([normal[live], origin[live] + reach])
         move = slope[live] * (reach - distance[live])[:, None]
-        # Logarithms that follow a distance grow by a constant at each stage.
-        if not is_log:
-            move = np.clip(
-                move, -target.problem.frame.longest_step, target.problem.frame.longest_step
-            )
+        move = np.clip(move, -longest[live], longest[live])
         starts = np.stack([z[live] + move, z[live]], axis=1).reshape(-1, size)
         twice = np.repeat(np.arange(len(live)), 2)
-        best = target.maximize(rows[live][twice], starts, plane, held[twice], iterations=40)
+        best = target.maximize(rows[live][twice], starts, _Planes(), held[twice], iterations=40)
         best = best.best_of(2)
         with np.errstate(invalid="ignore", divide="ignore"):
             width = np.linalg.slogdet(bordered(best.curvature, normal[live], normal[live]))[1]
-            now = best.value - 0.5 * width + (0.0 if is_log else np.log(reach))
+            now = best.value - 0.5 * width + np.where(is_log[live], 0.0, np.log(reach))
             fall = (height[live] - now) / _STRIDE
         known = (best.status == Status.OK) & np.isfinite(now)
         level = known & (fall < _SLOWEST)
@@ -110,7 +114,9 @@ def _follow(
         doubtful = ~known & ~(rate[live] < _SLOWEST) | ~known & (stage <= 3)
         leak[live[doubtful]] = 0.0
         # Far beyond any scale of the data, a fall that is still quickening will go on.
-        plunging = known & (stage >= (4 if is_log else 6)) & (fall > np.maximum(rate[live], 2))
+        plunging = (
+            known & (stage >= np.where(is_log[live], 4, 6)) & (fall > np.maximum(rate[live], 2))
+        )
         plunging |= known & (best.value < modes.value[live] - _DEPTH)
         slope[live] = (best.z - z[live]) / (reach - distance[live])[:, None]
         z[live], distance[live], height[live], rate[live] = best.z, reach, now, fall

@@ -69,6 +69,9 @@ class Focus:
             outer = (self.scale.bend(t)[:, None] * gradient)[:, :, None] * gradient[:, None, :]
             return t, gradient, hessian * shrink[:, :, None] - outer
 
+    def normals(self, z: Array, target: Array) -> tuple[Array, Array | None]:
+        return self.derivatives(z)[1:]
+
     def apex(self, z: Array) -> tuple[Array, Array] | None:
         """c and M, if near z the focus is a power of the length (z - c)' M (z - c), like a norm."""
         linear = np.flatnonzero(~self.frame.is_curved)

@@ -28,8 +28,8 @@ _NOISE = 1e-4
 class Constraint(Protocol):
     """A function of z to be held at a target."""
 
-    def derivatives(self, z: Array) -> tuple[Array, Array, Array | None]:
-        """Value, gradient and Hessian; the Hessian is None for a linear function."""
+    def normals(self, z: Array, target: Array) -> tuple[Array, Array | None]:
+        """Gradient and Hessian; the Hessian is None for a linear function."""
 
     def retract(self, z: Array, target: Array) -> Array:
         """A nearby point on the level set, or NaN."""
@@ -165,7 +165,7 @@ class _Search:
         curvature, normal = -hessian, None
         multiplier = np.zeros(len(rows))
         if self.constraint is not None:
-            _, normal, bend = self.constraint.derivatives(trial)
+            normal, bend = self.constraint.normals(trial, self.target[rows])
             normal = np.asfortranarray(normal)
             multiplier = dot(gradient, normal) / dot(normal, normal)
             if bend is not None:
