@@ -1,5 +1,7 @@
 """The quick paths give the answers of the plain ones. The data are made up."""
 
+from dataclasses import replace
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -10,6 +12,7 @@ from scipy import stats
 import bayesconf as bc
 from bayesconf.bayes import common, integrate, proposal
 from bayesconf.bridge.model import GraphModel
+from bayesconf.likelihood.problem import Problem
 
 STUDY = {"replicates": 500, "random_seed": 1, "progressbar": False}
 
@@ -70,3 +73,14 @@ def test_standard_points_follow_students_t(size):
     for line in (np.eye(size)[0], np.eye(size)[-1], np.ones(size) / np.sqrt(size)):
         assert stats.kstest(x @ line, stats.t(df).cdf).statistic < 0.008
     assert stats.kstest((x**2).mean(axis=1), stats.f(size, df).cdf).statistic < 0.002
+
+
+@pytest.mark.parametrize("focus", [lambda m: m["a"] / m["b"], lambda m: m["a"] / m["b"] ** 2])
+def test_nuts_is_given_the_prior_that_importance_sampling_uses(focus):
+    with pm.Model() as model:
+        pm.Gamma("y", pm.HalfFlat("a"), pm.HalfFlat("b"), observed=np.linspace(0.5, 3, 15))
+    problem = Problem.from_data(GraphModel(model, focus, None, None, None))
+    z = np.random.default_rng(0).normal(0, 3, (50, 2))
+    for prior in (bc.priors.Jeffreys(), bc.priors.Reference()):
+        density = prior.density(problem)
+        assert_allclose(replace(density, at_rows=None)(z), density(z), atol=1e-8)

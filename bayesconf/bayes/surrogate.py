@@ -63,4 +63,4 @@ def cheapened(target: Target, cloud: importance.Cloud) -> Target:
     if np.abs(shifts.cumsum()).max() > _TOLERANCE or np.abs(shifts).sum() > 20 * _TOLERANCE:
         return target
     function = Partial(_polynomial, centre, whitening, powers, coefficients)
-    return replace(target, prior=replace(prior, function=function, cost=len(powers)))
+    return replace(target, prior=replace(prior, function=function, cost=len(powers), at_rows=None))

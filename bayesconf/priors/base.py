@@ -1,7 +1,8 @@
 """What every prior provides."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import Any
 
@@ -34,16 +35,34 @@ class Density:
     details: dict[str, Any] = field(default_factory=dict)
     #: The range of the focus, mapped to the line, beyond which the density is extrapolated.
     trusted: tuple[float, float] = (-np.inf, np.inf)
+    #: The same at each row of z, if that can be had without compiling `function` as a whole.
+    at_rows: Callable[[Array], Array] | None = None
 
     def __call__(self, z: Array) -> Array:
         points = z.reshape(-1, z.shape[-1])
-        values = apply(self.function, points, cost=self.cost + z.shape[-1])
-        return np.asarray(values).reshape(z.shape[:-1])
+        if self.at_rows is not None:
+            return self.at_rows(points).reshape(z.shape[:-1])
+        return apply(self.function, points, cost=self.cost + z.shape[-1]).reshape(z.shape[:-1])
+
+    def plus(self, function: Function, cost: int) -> "Density":
+        """With a further term, which is compiled apart."""
+        term = Density(self.problem, function, cost)
+
+        def at_rows(z: Array) -> Array:
+            with np.errstate(invalid="ignore"):
+                return np.asarray(self(z) + term(z))
+
+        total = Partial(_plus, self.function, function)
+        return replace(self, function=total, cost=self.cost + cost, at_rows=at_rows)
 
     def declared_scale(self, z: Array) -> Array:
         """The log density with respect to the parameters as declared."""
         frame = self.problem.frame
         return np.asarray(self(z) - frame.space.log_jacobian(frame.unconstrained(z)))
+
+
+def _plus(first: Function, second: Function, z: Tensor) -> Tensor:
+    return first(z) + second(z)
 
 
 def differences(function: Any, frame: Frame, z: Array) -> Derivatives:

@@ -36,8 +36,8 @@ class Chart:
                 "This model's Fisher information can only be simulated, which is too rough to show "
                 "how it factorises. Use prior='jeffreys', a flat or declared prior, or your own."
             )
-        self.diagonal, size = model.expectation.diagonal, problem.frame.size
-        self.expectation = replace(model.expectation, approximation=None)
+        size = problem.frame.size
+        self.expectation = replace(model.expectation, approximation=None, sampled=None)
         self.is_curved, self.labels = model.space.is_curved, model.space.labels
         rng = np.random.default_rng(0)
         generic = rng.uniform(0.05, 0.2, size) * np.minimum(1, self.frame.longest_step / 3)
@@ -92,9 +92,7 @@ class Chart:
 
     def line(self, u: Array) -> tuple[Array, Array]:
         """The focus, mapped to the real line, and its gradient in u."""
-        units = np.diag(self.focus.frame.basis)
-        t, gradient = self.focus.gradient((u - self.frame.origin) / units)
-        return t, gradient / units
+        return line_in_u(self.focus, u)
 
     @cached_property
     def unit(self) -> float:
@@ -150,6 +148,13 @@ class Chart:
         rates = self.slide(starts, direction, np.tile(levels, len(self.points)))[1]
         signs = np.sign(rates).reshape(len(self.points), -1)
         return bool((signs == signs[:, :1]).all())
+
+
+def line_in_u(focus: Focus, u: Array) -> tuple[Array, Array]:
+    """t and its gradient in u, for a focus whose frame has the axes of u."""
+    units = np.diag(focus.frame.basis)
+    t, gradient = focus.gradient((u - focus.frame.origin) / units)
+    return t, gradient / units
 
 
 def log_information(columns: Array, kept: Array) -> Array:

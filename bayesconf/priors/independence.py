@@ -55,7 +55,7 @@ class IndependenceJeffreys(Prior):
                 labels[own] = number
         chart, masks = Chart(problem), labels == np.unique(labels)[:, None]
         axes = Frame.at(space, chart.anchor, chart.steps)
-        block = Partial(_block, chart.diagonal, axes)
+        block = Partial(_block, chart.expectation.diagonal, axes)
         cost = (chart.expectation.diagonal_cost + space.size) * space.size
         groups = [[space.labels[j] for j in np.flatnonzero(mask)] for mask in masks]
         for mask, names in zip(masks, groups, strict=True):

@@ -1,6 +1,7 @@
 """The Jeffreys prior."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from jax.tree_util import Partial
@@ -12,15 +13,19 @@ from bayesconf.likelihood.kernels import traced_information
 from bayesconf.likelihood.linalg import log_determinant
 from bayesconf.likelihood.problem import Problem
 from bayesconf.priors.base import Density, Prior
-from bayesconf.priors.pivots import log_pivots
+from bayesconf.priors.pivots import log_pivots, of_information
 from bayesconf.priors.smoothing import Smooth, smooth
 
 MAX_SIMULATED = 30
 _DERIVATION = "square root of the determinant of the Fisher information"
 
 
+def _log_volume(z: Tensor, information: Tensor) -> Tensor:
+    return 0.5 * log_pivots(information)[0].sum()
+
+
 def _jeffreys(diagonal: Function, frame: Frame, z: Tensor) -> Tensor:
-    return 0.5 * log_pivots(traced_information(diagonal, frame, z))[0].sum()
+    return _log_volume(z, traced_information(diagonal, frame, z))
 
 
 @dataclass(frozen=True)
@@ -37,21 +42,24 @@ class Jeffreys(Prior):
         problem.require_identified(
             "The Fisher information is singular, so no Jeffreys prior exists"
         )
-        expectation, size = problem.model.expectation, problem.frame.size
-        formula = None
-        if expectation.diagonal is not None:
-            formula = Density(
-                problem,
-                Partial(_jeffreys, expectation.diagonal, problem.frame),
-                cost=(expectation.diagonal_cost + size) * size,
-                is_regular=True,
-                details={"derivation": _DERIVATION},
-            )
-        return formula if formula and expectation.is_exact else _simulated(problem, formula)
+        formula = _by_formula(problem)
+        if formula and problem.model.expectation.is_exact:
+            return formula
+        return _simulated(problem, formula)
 
 
-def _plus(first: Function, second: Function, z: Tensor) -> Tensor:
-    return first(z) + second(z)
+def _by_formula(problem: Problem) -> Density | None:
+    frame, expectation = problem.frame, replace(problem.model.expectation, approximation=None)
+    if expectation.diagonal is None:
+        return None
+    return Density(
+        problem,
+        Partial(_jeffreys, expectation.diagonal, frame),
+        cost=(expectation.diagonal_cost + frame.size) * frame.size,
+        is_regular=True,
+        details={"derivation": _DERIVATION},
+        at_rows=partial(of_information, Partial(_log_volume), expectation, frame),
+    )
 
 
 def _simulated(problem: Problem, approximate: Density | None) -> Density:
@@ -73,13 +81,13 @@ def _simulated(problem: Problem, approximate: Density | None) -> Density:
     information = sampled.information(frame, centre[None], sampled.draws)[0]
     fitted, points, error = smooth(noisy, frame, centre, information, approximate is None)
     function, cost = Partial(Smooth.__call__, fitted), fitted.knots.size // 4
-    if approximate is not None:
-        function, cost = Partial(_plus, function, approximate.function), cost + approximate.cost
     derivation = (
         f"{_DERIVATION}, smoothed from {sampled.draws:,} simulated scores at each of "
         f"{len(points)} points"
     )
     details = {"derivation": derivation, "log_prior_error": error}
+    if approximate is not None:
+        return replace(approximate.plus(function, cost), details=details)
     t = problem.focus.line(points)
-    trusted = (-np.inf, np.inf) if approximate else (float(np.nanmin(t)), float(np.nanmax(t)))
+    trusted = float(np.nanmin(t)), float(np.nanmax(t))
     return Density(problem, function, cost, is_regular=True, details=details, trusted=trusted)

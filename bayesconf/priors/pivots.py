@@ -1,9 +1,25 @@
-"""Determinants of information matrices, traceable by JAX."""
+"""Determinants of information matrices, and other functions of them that JAX can trace."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.linalg import solve_triangular
 
-from bayesconf._types import Tensor
+from bayesconf._types import Array, Function, Tensor
+from bayesconf.likelihood import kernels
+from bayesconf.likelihood.frame import Frame
+from bayesconf.likelihood.model import Expectation
+
+
+def of_information(function: Function, expectation: Expectation, frame: Frame, z: Array) -> Array:
+    """``function(z, information)`` at each row, so that the information is compiled only once."""
+    return np.concatenate(
+        [
+            kernels.apply(
+                function, part, kernels.information(expectation, frame, part), cost=frame.size**3
+            )
+            for part in np.array_split(z, 1 + z.size * frame.size // 2**20)
+        ]
+    )
 
 
 def log_pivots(

@@ -1,12 +1,12 @@
 """Find where a prior grows without limit inside the parameter space, as |mu|^(1-m) does at zero."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from bayesconf._types import Array, Function, Tensor
+from bayesconf._types import Array, Tensor
 from bayesconf.errors import NotApplicableError
 from bayesconf.priors.base import Density
 
@@ -26,15 +26,13 @@ class Pole:
 
     def blunted(self, density: Density) -> Density:
         """The density with the pole flattened out and its tails unchanged."""
-        function = Partial(_blunted, density.function, self.centre, self.metric, self.order)
-        return replace(density, function=function)
+        blunting = Partial(_blunting, self.centre, self.metric, self.order)
+        return density.plus(blunting, self.metric.size)
 
 
-def _blunted(
-    function: Function, centre: Tensor, metric: Tensor, order: Tensor, z: Tensor
-) -> Tensor:
+def _blunting(centre: Tensor, metric: Tensor, order: Tensor, z: Tensor) -> Tensor:
     q = (z - centre) @ metric @ (z - centre)
-    return function(z) - order / 2 * jnp.log1p(10 * (1 + order) / q)
+    return -order / 2 * jnp.log1p(10 * (1 + order) / q)
 
 
 def find_pole(density: Density) -> Pole | None:

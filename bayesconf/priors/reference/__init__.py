@@ -17,7 +17,8 @@ from bayesconf.likelihood.space import Space
 from bayesconf.priors.base import Density, Prior
 from bayesconf.priors.chart import Chart
 from bayesconf.priors.jeffreys import Jeffreys
-from bayesconf.priors.reference.cascade import Derived, LogPrior, derive
+from bayesconf.priors.reference.cascade import derive
+from bayesconf.priors.reference.derived import Derived, LogPrior
 from bayesconf.priors.reference.factors import Ordering
 
 MAX_PARAMETERS = 200
@@ -102,8 +103,14 @@ class Reference(Prior):
             details["derivation"] += f", from {model.expectation.approximation}"
         if self.bounds:
             details["derivation"] += f", with bounds {details['bounds']}"
-        function = Partial(_in_frame, found.log_prior, problem.frame)
-        return Density(problem, function, found.cost, details=details, trusted=found.trusted)
+        return Density(
+            problem,
+            Partial(_in_frame, found.log_prior, problem.frame),
+            found.cost,
+            details=details,
+            trusted=found.trusted,
+            at_rows=lambda z: found.at_rows(problem.frame.unconstrained(z)),
+        )
 
     def _ordering(self, problem: Problem) -> Ordering:
         model = problem.model

@@ -1,22 +1,19 @@
 """Derive a reference prior by the first route that applies: factorise, differentiate, integrate."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from bayesconf._types import Array, Function, Tensor
+from bayesconf._types import Array
 from bayesconf.errors import NotApplicableError
 from bayesconf.likelihood.problem import list_names
-from bayesconf.likelihood.space import Space
 from bayesconf.priors.chart import Chart
 from bayesconf.priors.reference import levels
 from bayesconf.priors.reference.core import Core, Terms
+from bayesconf.priors.reference.derived import Derived, LogPrior
 from bayesconf.priors.reference.factors import Coordinates, Ordering
 from bayesconf.priors.reference.levels import Levels, UntrustedError
 from bayesconf.priors.reference.slices import Slicer, slicer
@@ -25,47 +22,6 @@ from bayesconf.results.scale import Scale
 
 #: Half-widths, in logarithms or in changes that matter.
 _BOXES = (20.0, 10.0, 5.0)
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class LogPrior:
-    """A reference prior as a traceable function of u."""
-
-    space: Space
-    focus: Function
-    #: The factors of single coordinates: a slope for each, and tables for those that bend.
-    slopes: Array
-    tables: dict[int, Table]
-    core: Terms | None
-    log_g: Table | None
-    scale: Scale = field(metadata={"static": True})
-    #: The coordinate whose place the focus takes in the factors.
-    swapped: int | None = field(metadata={"static": True})
-    is_plane: bool = field(metadata={"static": True})
-
-    def _line(self, u: Tensor) -> Tensor:
-        return self.scale.to_line(self.focus(self.space.constrain(u, jnp)), jnp)
-
-    def __call__(self, u: Tensor) -> Tensor:
-        v, total = u, 0.0
-        if self.swapped is not None:
-            t, rate = jax.jvp(self._line, (u,), (jnp.zeros_like(u).at[self.swapped].set(1.0),))
-            v, total = u.at[self.swapped].set(t), 0.0 if self.is_plane else jnp.log(jnp.abs(rate))
-        total += jnp.where(self.slopes == 0, 0.0, self.slopes * v).sum()
-        total += sum(table(v[j]) for j, table in self.tables.items())
-        if self.core is not None and self.log_g is not None:
-            terms = self.core(u)
-            total += terms[0] + terms[2] + self.log_g(self._line(u))
-        return total
-
-
-@dataclass(frozen=True)
-class Derived:
-    log_prior: LogPrior
-    cost: int
-    details: dict[str, Any]
-    trusted: tuple[float, float] = (-np.inf, np.inf)
 
 
 def derive(chart: Chart, ordering: Ordering, bounds: Array) -> Derived:
@@ -82,7 +38,9 @@ def derive(chart: Chart, ordering: Ordering, bounds: Array) -> Derived:
             slopes, tables = swapped.factors([*removed, k])
             log_prior = _log_prior(chart, slopes, tables, swapped=k)
             details = _details(chart, "factorised", [], removed)
-            return Derived(log_prior, size + 30 * len(tables), details)
+            return Derived(
+                log_prior, chart.focus, chart.expectation, size + 30 * len(tables), details
+            )
 
     plain = Coordinates(chart, None)
     removed = plain.peel([j for j in range(size) if j not in involved], ordering)
@@ -98,7 +56,7 @@ def derive(chart: Chart, ordering: Ordering, bounds: Array) -> Derived:
         )
         details = _details(chart, route, group, core.removed) | more
         reach = (log_g.knots[0], log_g.knots[-1]) if "integrated" in route else (-np.inf, np.inf)
-        return Derived(log_prior, core.cost, details, reach)
+        return Derived(log_prior, chart.focus, chart.expectation, core.cost, details, reach)
 
     matching, is_orthogonal = core.matching()
     if matching is not None and is_orthogonal:

@@ -9,17 +9,18 @@ from dataclasses import dataclass, field, replace
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from scipy.interpolate import CubicSpline
 
 from bayesconf._types import Array, Function, Tensor
 from bayesconf.likelihood import kernels
-from bayesconf.likelihood.batching import map_rows
 from bayesconf.likelihood.focus import Focus
 from bayesconf.likelihood.frame import Frame
 from bayesconf.likelihood.geometry import whiten
 from bayesconf.likelihood.linalg import cholesky, diagonals, dot, solve_cholesky
+from bayesconf.likelihood.model import Expectation
 from bayesconf.priors.chart import TOLERANCE, Chart, corners, is_additive
-from bayesconf.priors.pivots import log_pivots
+from bayesconf.priors.pivots import log_pivots, of_information
 from bayesconf.priors.reference.table import Table, spaced, tabulate
 from bayesconf.results.scale import Scale
 
@@ -43,9 +44,17 @@ class Terms:
 
     def __call__(self, u: Tensor) -> Tensor:
         """log(sqrt(det J) s), log s, a term for the removed factors, and the removed pivots."""
-        z, removed = self.projection @ (u - self.frame.origin), self.drift.shape[1]
+        z = self.projection @ (u - self.frame.origin)
+        return self._given(z, kernels.traced_information(self.diagonal, self.frame, z))
+
+    def at_rows(self, u: Array, expectation: Expectation) -> Array:
+        with np.errstate(invalid="ignore", over="ignore"):
+            z = (u - self.frame.origin) @ self.projection.T
+        return of_information(Partial(Terms._given, self), expectation, self.frame, z)
+
+    def _given(self, z: Tensor, information: Tensor) -> Tensor:
+        removed = self.drift.shape[1]
         slope = jax.grad(lambda z: self.scale.to_line(self.focus(self.frame.theta(z)), jnp))(z)
-        information = kernels.traced_information(self.diagonal, self.frame, z)
         # log s is averaged over whole level sets, so it must keep several digits.
         logs, variance = log_pivots(information, slope, 1e-11)
         log_s = 0.5 * jnp.log(variance)
@@ -75,8 +84,9 @@ class Core:
         projection = np.linalg.inv(self.frame.basis)
         projection[: len(removed)] = 0.0
         drift = np.zeros((3, len(removed)))
+        assert chart.expectation.diagonal is not None
         self.terms = Terms(
-            chart.diagonal,
+            chart.expectation.diagonal,
             model.focus,
             self.frame,
             projection,
@@ -87,7 +97,7 @@ class Core:
         self.cost = (chart.expectation.diagonal_cost + len(order)) * len(order)
 
     def evaluate(self, u: Array) -> Array:
-        return np.asarray(map_rows(Terms.__call__, (self.terms,), (u,), self.cost))
+        return self.terms.at_rows(u, self.chart.expectation)
 
     def _geometry(self, z: Array) -> tuple[Array, Array, Array]:
         """log sqrt(det J), log s and the natural gradient of the focus."""

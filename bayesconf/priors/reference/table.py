@@ -1,7 +1,8 @@
-"""Functions of one variable, tabulated in NumPy and read in JAX."""
+"""Functions of one variable, tabulated in NumPy and read there or in JAX."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -42,14 +43,13 @@ class Table:
         coefficients = np.pad(spline.c.T, ((0, LENGTH - len(x) + 1), (0, 0)))
         return cls(knots, coefficients, np.array(len(x)), np.array(slopes), np.array(widths))
 
-    def __call__(self, x: Tensor) -> Tensor:
-        held = jnp.clip(x, self.knots[0], self.knots[-1])
-        found = jnp.searchsorted(self.knots, held, side="right", method="scan_unrolled")
-        left = jnp.clip(found - 1, 0, self.count - 2)
-        gap, (a, b, c, d) = held - self.knots[left], self.coefficients[left]
+    def __call__(self, x: Tensor, xp: Any = jnp) -> Tensor:
+        held = xp.clip(x, self.knots[0], self.knots[-1])
+        left = xp.clip(xp.searchsorted(self.knots, held, side="right") - 1, 0, self.count - 2)
+        gap, (a, b, c, d) = held - self.knots[left], self.coefficients[left].T
         end, beyond = (x > held).astype(int), x - held
-        tail = self.widths[end] * jnp.log1p(jnp.abs(beyond) / self.widths[end])
-        return ((a * gap + b) * gap + c) * gap + d + self.slopes[end] * jnp.sign(beyond) * tail
+        tail = self.widths[end] * xp.log1p(xp.abs(beyond) / self.widths[end])
+        return ((a * gap + b) * gap + c) * gap + d + self.slopes[end] * xp.sign(beyond) * tail
 
 
 def spaced(centre: float, unit: float, reach: float, count: int) -> Array:
