@@ -9,7 +9,7 @@ import numpy as np
 from bayesconf._types import Array
 from bayesconf.bayes import importance, nuts
 from bayesconf.bayes.marginal import Marginal
-from bayesconf.bayes.proposal import Points, Proposal, standard_points
+from bayesconf.bayes.proposal import Proposal, standard_points
 from bayesconf.bayes.surrogate import cheapened
 from bayesconf.bayes.target import Target
 from bayesconf.bayes.weights import effective_size, normalise, pareto_k
@@ -62,61 +62,78 @@ def _adapted(
 _remembered = lru_cache(maxsize=_GROUPS)(standard_points)
 
 
-def _points(count: int, size: int, seed: int) -> Points:
-    """The priors of one comparison begin with the same points."""
-    return (_remembered if count * size <= 2**16 else standard_points)(1, count, size, seed)
+class _Sets:
+    """Independent randomisations of a Sobol set, each of which can be lengthened."""
+
+    def __init__(
+        self, target: Target, proposal: importance.AnyProposal, rng: np.random.Generator
+    ) -> None:
+        self._target, self._proposal = target, proposal
+        self._seeds = rng.integers(2**63, size=_GROUPS).tolist()
+        #: The focus and the log weights, with a row for each set.
+        self.t, self.logs = np.empty((2, _GROUPS, 0))
+        self._kept: list[tuple[Array, Array]] = []
+
+    def lengthen(self, count: int) -> None:
+        target, row, start = self._target, np.zeros(1, dtype=int), self.t.shape[1]
+        # The priors of one comparison begin with the same points.
+        draw = _remembered if not start and count * target.size <= 2**16 else standard_points
+        self.t, self.logs = (np.pad(x, ((0, 0), (0, count - start))) for x in (self.t, self.logs))
+        for group, seed in enumerate(self._seeds):
+            points = draw(1, count, target.size, seed, start)
+            z, logs = importance.log_weights(target, row, self._proposal, points)
+            self.t[group, start:], self.logs[group, start:] = target.focus(z)[0], logs[0]
+            if sum(each.size for each, _ in self._kept) < _KEPT_NUMBERS:
+                self._kept.append((z, logs))
+
+    @property
+    def cloud(self) -> importance.Cloud:
+        """As many of the points as are kept."""
+        z, logs = (np.concatenate(part, axis=1) for part in zip(*self._kept, strict=True))
+        return importance.Cloud(np.zeros(1, dtype=int), z, normalise(logs))
 
 
 def _by_importance(target: Target, proposal: importance.AnyProposal) -> Integral | None:
-    """Add independent randomisations of a Sobol set until their spread is small enough."""
+    """Lengthen the sets until their spread is small enough, mending the proposal if need be."""
     rng = np.random.default_rng(target.sample.seeds[0])
     size, proposal = target.size, proposal.defended()
     cost = target.problem.model.cost + target.prior.cost + size**2 // 8
     count = 2 ** int(np.clip(np.log2(2**25 / cost / _GROUPS), 9, 12))
-    row = np.zeros(1, dtype=int)
     mends = 6 if size <= 20 else 0
-    for _ in range(6 + mends):
-        t, logs = [], []
-        kept: list[Array] = []
-        for _ in range(_GROUPS):
-            points = _points(count, size, int(rng.integers(2**63)))
-            z, each = importance.log_weights(target, row, proposal, points)
-            t.append(target.focus(z)[0])
-            logs.append(each[0])
-            if len(kept) * count * size < _KEPT_NUMBERS:
-                kept.append(z[0])
-        weights = normalise(np.concatenate(logs))
+    sets = _Sets(target, proposal, rng)
+    while True:
+        sets.lengthen(count)
+        weights = normalise(sets.logs.ravel())
         if not weights.any():
             raise ConvergenceError(
                 "The prior could not be evaluated over part of the posterior: the expected "
                 "information is inaccurate there."
             )
-        marginal = Marginal.of(np.stack(t), weights.reshape(len(t), -1))
+        marginal = Marginal.of(sets.t, weights.reshape(_GROUPS, -1))
         shape = float(pareto_k(weights[None])[0])
         # A tail shape says little when even the largest weight is negligible.
         trusted = shape < 0.7 or weights.max() < TARGET_ERROR / 2
         if trusted and marginal.mcse <= 0.9 * TARGET_ERROR:
-            z = np.concatenate(kept)
             diagnostics = {
                 "draws": len(weights),
                 "ess": float(effective_size(weights)),
                 "pareto_k": shape,
                 "components": proposal.components - 1,
             }
-            return Integral(marginal, z, weights[: len(z)], "importance sampling", diagnostics)
-        if mends and isinstance(proposal, Proposal) and weights.max() * len(weights) > 50:
-            cloud = importance.Cloud(
-                row, np.concatenate(kept)[None], weights[None, : len(kept) * count]
+            kept = sets.cloud
+            return Integral(
+                marginal, kept.z[0], kept.weights[0], "importance sampling", diagnostics
             )
-            proposal, mends = importance.mend(target, proposal, cloud, 6), mends - 1
+        if mends and isinstance(proposal, Proposal) and weights.max() * len(weights) > 50:
+            proposal, mends = importance.mend(target, proposal, sets.cloud, 6), mends - 1
+            sets = _Sets(target, proposal, rng)
             if mends > 2:
                 continue
-        # Larger Sobol sets gain more than more of them would, so start afresh.
-        growth = max(2.0, 1.3 * (marginal.mcse / TARGET_ERROR) ** 1.8)
-        if count * _GROUPS >= _MOST_POINTS or count * _GROUPS * growth > 4 * _MOST_POINTS:
-            break
-        count = min(count * 2 ** int(np.ceil(np.log2(growth))), _MOST_POINTS // _GROUPS)
-    return None
+        excess, total = marginal.mcse / TARGET_ERROR, count * _GROUPS
+        if total >= _MOST_POINTS or total * 1.3 * excess**1.8 > 4 * _MOST_POINTS:
+            return None
+        # At best the error falls in proportion to the length, so this is never too much.
+        count = min(count * 2 ** max(round(np.log2(excess)), 1), _MOST_POINTS // _GROUPS)
 
 
 def by_nuts(target: Target, row: int, z: Array, weights: Array, wanted: float) -> Integral:

@@ -59,15 +59,15 @@ def _look_up(table: Array, scores: Array) -> Array:
     return np.asarray(table[cell] + (place - cell) * np.diff(table)[cell])
 
 
-def standard_points(sets: int, count: int, size: int, seed: int) -> Points:
-    """Independent randomisations of one Sobol set, each by a digital shift.
+def standard_points(sets: int, count: int, size: int, seed: int, start: int = 0) -> Points:
+    """Independent randomisations of one Sobol set, each by a digital shift, from point ``start``.
 
     The first coordinate, along which the focus will lie, depends on one Sobol coordinate alone,
     and the length of the rest on one more. A tail probability then cuts the unit cube squarely,
     and the weights vary mainly along two of its axes, where the points are most even.
     """
     rng = np.random.default_rng(seed)
-    sobol = qmc.Sobol(size + 2, bits=30, rng=rng).random(count)
+    sobol = qmc.Sobol(size + 2, bits=30, rng=rng).random(count)[start:]
     shifts = rng.integers(2**30, size=(sets, 1, size + 2), dtype=np.int32)
     uniform = (((sobol * 2**30).astype(np.int32) ^ shifts) + 0.5) / 2**30
     first, radius = _quantile_tables(size)
