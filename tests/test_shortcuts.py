@@ -7,11 +7,15 @@ import pymc as pm
 import pytest
 from engine import loglik
 from numpy.testing import assert_allclose
+from pytensor.tensor.random.basic import PoissonRV
 from scipy import stats
+from scipy.special import gammaln
 
 import bayesconf as bc
-from bayesconf.bayes import common, integrate, proposal
+from bayesconf.bayes import common, integrate, proposal, stand_in
+from bayesconf.bridge.draws import QUICKER
 from bayesconf.bridge.model import GraphModel
+from bayesconf.likelihood import ends
 from bayesconf.likelihood.problem import Problem
 
 STUDY = {"replicates": 500, "random_seed": 1, "progressbar": False}
@@ -84,3 +88,63 @@ def test_nuts_is_given_the_prior_that_importance_sampling_uses(focus):
     for prior in (bc.priors.Jeffreys(), bc.priors.Reference()):
         density = prior.density(problem)
         assert_allclose(replace(density, at_rows=None)(z), density(z), atol=1e-8)
+
+
+@pytest.mark.parametrize("prior", ["jeffreys", "reference"])
+def test_few_points_are_worth_a_thousand_draws(prior):
+    """The squared length of ten normal means, whose posteriors are mixtures of chi-squares."""
+    k = np.arange(400)
+
+    def exact(psi, data):
+        mixing = stats.poisson.pmf(k, (data["y"] ** 2).sum(-1)[:, None] / 2)
+        degrees = 10 + 2 * k
+        if prior == "reference":
+            mixing, degrees = mixing * np.exp(gammaln(k + 0.5) - gammaln(k + 5)), 1 + 2 * k
+        return (mixing * stats.chi2.cdf(psi[:, None], degrees)).sum(-1) / mixing.sum(-1)
+
+    with pm.Model():
+        mu = pm.Flat("mu", shape=10)
+        pm.Normal("y", mu, 1, observed=np.ones(10))
+        options = {"truth": {"mu": np.full(10, 2.0)}, "widths": False} | STUDY
+        known = bc.methods.Pivot(exact, stats.uniform())
+        study = bc.coverage((mu**2).sum(), priors=[prior], methods=[known], **options)
+    ours, true = study.pit.values[0]
+    errors = (ours - true) / np.sqrt(np.maximum(true * (1 - true), 0.01) / 1000)
+    assert np.sqrt(np.mean(errors**2)) < 1
+    assert abs(errors.mean()) < 0.1
+
+
+def test_a_stand_in_for_a_costly_prior_changes_nothing(monkeypatch):
+    x = np.random.default_rng(0).normal(size=(150, 8))
+    with pm.Model() as model:
+        pm.Poisson("y", pm.math.exp(x @ pm.Flat("b", shape=8)), observed=np.ones(150))
+    options = {"model": model, "priors": ["jeffreys"], "methods": (), "widths": False} | STUDY
+    options |= {"truth": {"b": np.full(8, 0.2)}, "replicates": 100}
+    quick = bc.coverage("b[0]", **options).pit.values
+    monkeypatch.setattr(stand_in, "_LEAST_COST", np.inf)
+    gaps = quick - bc.coverage("b[0]", **options).pit.values
+    assert 0 < np.abs(gaps).mean() < 0.001
+    assert abs(gaps.mean()) < 0.0005
+
+
+def test_ends_found_directly_are_those_of_the_search(monkeypatch):
+    """A ratio, so that some sets are not intervals."""
+    with pm.Model() as model:
+        a, b, sigma = pm.Flat("a"), pm.Flat("b"), pm.HalfFlat("sigma")
+        pm.Normal("y", a + b * np.arange(-4, 5), sigma, observed=np.arange(9.0) ** 2)
+    truth = {"a": 1.0, "b": 0.45, "sigma": 1.0}
+    options = {"model": model, "truth": truth, "priors": (), "methods": ["profile"]} | STUDY
+    direct = bc.coverage(a / b, **options).data
+    monkeypatch.setattr(ends, "_ITERATIONS", 0)
+    searched = bc.coverage(a / b, **options).data
+    for side in ("lower", "upper"):
+        assert (direct[side] != searched[side]).mean() > 0.5
+        assert_allclose(np.arctan(direct[side]), np.arctan(searched[side]), atol=2e-4)
+
+
+def test_poisson_draws_by_inversion_are_scipys_quantiles():
+    means = np.array([0.0, 0.01, 0.7, 3.0, 12.0, 30.0])
+    counts = QUICKER[PoissonRV](np.random.default_rng(0), means, (20_000, 6))
+    assert np.array_equal(
+        counts, stats.poisson.ppf(np.random.default_rng(0).random((20_000, 6)), means)
+    )

@@ -7,9 +7,11 @@ from functools import cached_property
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.logprob.abstract import _logprob
 from pymc.logprob.basic import conditional_logp
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.op import RandomVariable
 
 from bayesconf._types import Array, Tensor
 from bayesconf.bridge import distributions, walls
@@ -31,6 +33,10 @@ def log_density(rv: Variable, value: Variable) -> Variable:
     if (found := censored_density(rv, value)) is not None:
         return found
     with without_compiling():
+        if isinstance(rv.owner.op, RandomVariable) and not distributions.is_custom(rv):
+            # A single draw has its formula at hand, with no graph to be rewritten first.
+            own = stabilised(rv).owner
+            return _logprob(own.op, (value,), *own.inputs)
         return conditional_logp({stabilised(rv): value}, warn_rvs=False)[value]
 
 

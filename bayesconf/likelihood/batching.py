@@ -30,7 +30,7 @@ def in_bulk(is_worthwhile: bool = True) -> Iterator[None]:
 
 def power_of_two(limit: float, largest: int) -> int:
     """The largest power of two up to both limits, and at least 1."""
-    return int(2 ** np.floor(np.log2(np.clip(limit, 1, largest))))
+    return 1 << (int(min(max(limit, 1), largest)).bit_length() - 1)
 
 
 @cache

@@ -6,7 +6,7 @@ every iterate is pulled back onto the level set, so the objective itself is the 
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -63,7 +63,7 @@ class Optimum:
             np.full(count, Status.NOT_CONVERGED, dtype=np.int8),
         )
 
-    def __getitem__(self, rows: Array | slice) -> "Optimum":
+    def __getitem__(self, rows: Any) -> "Optimum":
         return Optimum(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     def __setitem__(self, rows: Array, other: "Optimum") -> None:
@@ -174,8 +174,9 @@ class _Search:
         wanted = best.value[rows] + 1e-4 * length * self.gain[rows] - 4e-15 * (np.abs(value) + 10)
         good = usable & (value >= wanted)
 
-        retry = self._shorten(rows[~good], usable[~good])
+        retry = rows[:0]
         if not good.all():
+            retry = self._shorten(rows[~good], usable[~good])
             rows, trial, value, multiplier = rows[good], trial[good], value[good], multiplier[good]
             gradient, curvature = (x.T.compress(good, axis=-1).T for x in (gradient, curvature))
             normal = None if normal is None else np.asfortranarray(normal[good])
@@ -220,10 +221,10 @@ class _Search:
         escaping = ~settled & (creeping >= np.where(concave, 3, 40))
         # The last step is taken on trust. At an edge the gains form a geometric series whose
         # sum, for an exponential approach, is the gain itself.
-        self.best.z[rows[settled]] += step[settled]
-        self.best.value[rows] += np.where(settled, gain / 2, np.where(escaping, gain, 0.0))
-        done = settled | escaping
-        self._finish(rows[done], (escaping | flat)[done])
+        if (done := settled | escaping).any():
+            self.best.z[rows[settled]] += step[settled]
+            self.best.value[rows] += np.where(settled, gain / 2, np.where(escaping, gain, 0.0))
+            self._finish(rows[done], (escaping | flat)[done])
         return np.asarray(rows[~done & np.isfinite(gain)])
 
     def _finish(self, rows: Array, at_edge: Array) -> None:

@@ -4,11 +4,14 @@ import numpy as np
 
 from bayesconf._types import Array
 from bayesconf.likelihood.newton import Optimum
+from bayesconf.likelihood.problem import Problem
 from bayesconf.likelihood.profile import Profile
-from bayesconf.results.status import is_answer
+from bayesconf.results.status import Status, is_answer
 
 #: A signed root beyond which the confidence left over is below rounding error.
 _FAR = 8.5
+#: How many steps are fitted at once.
+_AHEAD = 8
 
 
 def trace(profile: Profile) -> None:
@@ -51,6 +54,20 @@ def _root(profile: Profile, found: Optimum) -> Array:
     return np.asarray(np.sqrt(np.maximum(2 * (profile.fit.value[0] - found.value), 0)))
 
 
+def _is_light(problem: Problem) -> bool:
+    """Whether several fits at once cost little more than one."""
+    return not problem.is_rugged and problem.model.cost * problem.frame.size < 2**13
+
+
+def _follows(
+    target: Array, found: Optimum, t: float, z: Array, slope: Array, stride: float
+) -> bool:
+    """Whether a fit made ahead of time is about the one that the next step would have found."""
+    step = target[0] - t
+    is_near = np.abs(found.z[0] - z - slope * step).max() < 0.5
+    return bool(found.status[0] == Status.OK and is_near and 0.4 < abs(step) / stride < 1.5)
+
+
 def _march(profile: Profile, side: int, *, goes_round: bool) -> list[tuple[Array, Optimum]]:
     """Step away from the estimate, about one unit of the signed root at a time."""
     problem, row = profile.problem, np.zeros(1, dtype=int)
@@ -62,24 +79,32 @@ def _march(profile: Profile, side: int, *, goes_round: bool) -> list[tuple[Array
     stride = profile.spread[0] if is_linear else min(profile.spread[0], 1.0)
     smallest, failures = 1e-7 * stride, 0
     nodes: list[tuple[Array, Optimum]] = []
+    ahead: list[tuple[Array, Optimum]] = []
     while side * (end - t) > 0 and len(nodes) < 120:
-        target = np.array([side * min(side * t + stride, side * end)])
-        found = problem.maximize(profile.data, row, (z + slope * (target - t))[None], target)
+        if not ahead or not _follows(*ahead[0], t, z, slope, stride):
+            count = _AHEAD if _is_light(problem) and root < _FAR and not failures else 1
+            targets = side * np.minimum(side * t + stride * np.arange(1, count + 1), side * end)
+            starts = z + slope * (targets - t)[:, None]
+            if not nodes:
+                starts = profile.predicted(targets - t, np.zeros(count, dtype=int))
+            fits = problem.maximize(profile.data, np.zeros(count, dtype=int), starts, targets)
+            ahead = [(targets[i : i + 1], fits[[i]]) for i in range(count)]
+        target, found = ahead.pop(0)
         if not is_answer(found.status)[0] or problem.is_rugged:
             others = np.concatenate([z[None], profile.alternatives(target, row)[0]])
             found.improve(row, problem.maximize_widely(profile.data, row, others, target))
         rise = abs(_root(profile, found)[0] - root)
         if not is_answer(found.status)[0]:
             failures += 1
-            stride /= 4
+            stride, ahead = stride / 4, []
             if stride < smallest or failures > (2 if root > _FAR else 30):
                 break
             continue
         if rise > 2.5 and root < _FAR and stride > smallest:
-            stride /= min(rise, 8)
+            stride, ahead = abs(target[0] - t) / min(rise, 8), []
             continue
         nodes.append((target, found))
-        slope = (found.z[0] - z) / (target[0] - t)
+        slope, stride = (found.z[0] - z) / (target[0] - t), abs(target[0] - t)
         t, z, root = target[0], found.z[0], _root(profile, found)[0]
         if (root > _FAR and side * t >= last_mode) or root > (1e7 if is_linear else 1e3):
             break
