@@ -245,6 +245,20 @@ def test_random_effects_over_tables_with_zero_cells():
         assert 0 < low < 1 < high < np.inf
 
 
+def test_random_effects_find_the_least_q_of_heavy_tailed_sources():
+    y, se, tau = np.array([2556, 102, 41]), np.array([48, 457, 67]), 280
+    t = np.linspace(0, 2600, 1301)
+    squares = stats.norm.isf(stats.t.sf(abs(t - y[:, None]) / se[:, None], 3)) ** 2
+    least = (squares[:, None] + ((t - t[:, None]) / tau) ** 2).min(axis=2).sum(axis=0).min()
+    spread = fusion.random_effects(bc.from_estimate(y, se, 3), "spread")
+    assert spread.cdf(tau) == pytest.approx(stats.chi2.sf(least, 2), rel=1e-3)
+
+
+def test_random_effects_take_counts_at_their_mid_p():
+    plain, safe = (fusion.from_count([3, 5, 4], trials=14, conservative=c) for c in (False, True))
+    assert fusion.random_effects(safe).interval() == fusion.random_effects(plain).interval()
+
+
 def test_interpolation_keeps_smooth_scores_and_corners():
     sizes = []
 

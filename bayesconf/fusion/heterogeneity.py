@@ -20,7 +20,7 @@ from bayesconf._types import Array
 from bayesconf.errors import InputError, NotApplicableError
 from bayesconf.fusion import common
 from bayesconf.fusion.columns import SCALES
-from bayesconf.fusion.laws import line_units
+from bayesconf.fusion.laws import Law, Tilted, line_units
 from bayesconf.fusion.panel import Combined, Panel
 from bayesconf.fusion.tails import chi2_score, student_score
 from bayesconf.results.counts import score_from_tails
@@ -51,6 +51,11 @@ def _step(z: Array, slopes: Array, u: Array, tau: Array) -> tuple[Array, ...]:
     return shift, -tau * slopes * weights * (at_mean + slopes * shift[:, None]) - u, variance
 
 
+def _mid_p(law: Law) -> Law:
+    """A conservative score is flat around the estimate, and would give its source no weight."""
+    return replace(law, is_conservative=False) if isinstance(law, Tilted) else law
+
+
 class Heterogeneity:
     """The fusions of one panel. A data set whose mean is not finite scores NaN."""
 
@@ -62,10 +67,12 @@ class Heterogeneity:
                 "Some sources range over the whole line and others do not, so it is unclear on "
                 "which scale the effects are normal. Make them all with the same scale=."
             )
-        self.panel, self.rows = replace(panel, scale=self.scale), panel.rows
+        groups = [replace(group, law=_mid_p(group.law)) for group in panel.groups]
+        self.panel, self.rows = replace(panel, groups=groups, scale=self.scale), panel.rows
         count = panel.is_informative.sum(axis=1)
         self.df = np.maximum(count - 1.0, 1)
-        self.is_defined = (count > 1) & np.isfinite(common.optimum(self.panel).peak)
+        self._optimum = common.optimum(self.panel)
+        self.is_defined = (count > 1) & np.isfinite(self._optimum.peak)
         if not self.is_defined.any():
             raise NotApplicableError(
                 "Random effects need at least two informative sources, whose estimates are not "
@@ -76,34 +83,64 @@ class Heterogeneity:
         """Minimise over each source's parameter, and over the mean."""
         panel, tau = self.panel, tau[:, None]
         centre, spread = (guide[rows] for guide in panel.guides)
-        mean = panel.pooled[0][rows]
-        slopes = panel.is_informative[rows] / spread
+        mean, slopes = panel.pooled[0][rows], panel.is_informative[rows] / spread
         shift, u, variance = _step((mean[:, None] - centre) * slopes, slopes, 0 * centre, tau)
-        mean = mean + shift
-        z = panel.scores(mean[:, None] + tau * u, rows)
+        if panel.is_normal:
+            q = (panel.scores((mean + shift)[:, None] + tau * u, rows) ** 2 + u**2).sum(axis=1)
+            return _Fit(np.where(self.is_defined[rows], q, np.nan), mean + shift, variance, slopes)
+        best = self._descend(mean + shift, u, tau, rows)
+        # A heavy-tailed source may do better to give up its own estimate for that of the rest.
+        for start in self._rivals:
+            if not len(some := np.flatnonzero(~np.isnan(start[rows]))):
+                continue
+            other = self._descend(start[rows[some]], 0 * u[some], tau[some], rows[some])
+            is_better = (other.q < best.q[some] - 1e-9) | np.isnan(best.q[some])
+            for name, values in vars(other).items():
+                getattr(best, name)[some[is_better]] = values[is_better]
+        return best
+
+    def _local(self, t: Array, z: Array, rows: Array) -> tuple[Array, Array]:
+        """The slopes of the scores z at t, and the curvature of z^2 as a share of 2 slope^2."""
+        h = 1e-4 * self.panel.guides[1][rows] * np.minimum(1 + z**2, 30)
+        up, down = self.panel.scores(t + h, rows), self.panel.scores(t - h, rows)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            shares = 1 + 4 * z * (up + down - 2 * z) / (up - down) ** 2
+            return (up - down) / (2 * h), np.nan_to_num(shares, nan=1.0)
+
+    @cached_property
+    def _rivals(self) -> Array:
+        """Further starts for the mean, one row each; NaN for a data set that needs none."""
+        rows = np.flatnonzero(self.is_defined)
+        t = self._optimum.peak[rows, None] + np.zeros(len(self.panel.names))
+        z = self.panel.scores(t, rows)
+        is_concave = ((self._local(t, z, rows)[1] < 0) & (np.abs(z) > 1)).any(axis=1)
+        starts = np.full((self._optimum.modes.shape[1], len(self.rows)), np.nan)
+        starts[:, rows[is_concave]] = self._optimum.modes[rows[is_concave]].T
+        return np.asarray(starts[~np.isnan(starts).all(axis=1)])
+
+    def _descend(self, mean: Array, u: Array, tau: Array, rows: Array) -> _Fit:
+        """Newton's method, with each curvature kept positive."""
+        z = self.panel.scores(mean[:, None] + tau * u, rows)
         q, length = (z**2 + u**2).sum(axis=1), np.ones(len(rows))
-        live = np.flatnonzero(self.is_defined[rows] & np.isfinite(q) & (not panel.is_normal))
-        for _ in range(300):
+        slopes = self.panel.is_informative[rows] / self.panel.guides[1][rows]
+        live = np.flatnonzero(self.is_defined[rows] & np.isfinite(q))
+        for _ in range(1000):
             if not len(live):
                 break
-            t, h = mean[live, None] + tau[live] * u[live], 1e-4 * spread[live]
-            slopes[live] = (
-                (panel.scores(t + h, rows[live]) - panel.scores(t - h, rows[live])) / 2 / h
-            )
-            shift, move, variance[live] = _step(z[live], slopes[live], u[live], tau[live])
+            t = mean[live, None] + tau[live] * u[live]
+            slopes[live], shares = self._local(t, z[live], rows[live])
+            ratio = np.sqrt(np.clip(shares, 0.02, 50))
+            shift, move, _ = _step(z[live] / ratio, slopes[live] * ratio, u[live], tau[live])
             new_mean, new_u = mean[live] + length[live] * shift, u[live] + length[live, None] * move
-            new_z = panel.scores(new_mean[:, None] + tau[live] * new_u, rows[live])
+            new_z = self.panel.scores(new_mean[:, None] + tau[live] * new_u, rows[live])
             fall = q[live] - (new_z**2 + new_u**2).sum(axis=1)
-            better = live[fall > 0]
-            mean[better], u[better], z[better] = (
-                new_mean[fall > 0],
-                new_u[fall > 0],
-                new_z[fall > 0],
-            )
-            q[better] -= fall[fall > 0]
-            length[live] = np.where(fall > 0, np.minimum(1.5 * length[live], 1), length[live] / 3)
+            is_lower = fall > 0
+            for old, new in ((mean, new_mean), (u, new_u), (z, new_z), (q, q[live] - fall)):
+                old[live[is_lower]] = new[is_lower]
+            length[live] = np.where(is_lower, np.minimum(1.5 * length[live], 1), length[live] / 3)
             live = live[~(np.abs(fall) < 1e-11 * q[live]) & (length[live] > 1e-6)]
         q[live[q[live] > 1e-9]] = np.nan
+        variance = _step(z, slopes, u, tau)[2]
         return _Fit(np.where(self.is_defined[rows], q, np.nan), mean, variance, slopes)
 
     @cached_property

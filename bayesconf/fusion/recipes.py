@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from bayesconf._types import Array
-from bayesconf.errors import InputError, warn
+from bayesconf.errors import ConvergenceError, InputError, warn
 from bayesconf.fusion import combining, common, function
 from bayesconf.fusion.heterogeneity import MEAN_METHODS, Heterogeneity
 from bayesconf.fusion.panel import Combined, Panel, Part, flatten
@@ -226,6 +226,11 @@ def _distribution(
         each = [d for _, part in parts for d in (part if isinstance(part, Sources) else [part])]
         return dict(zip(panel.names, each, strict=True)) if panel else {}
 
+    if not np.isfinite(found.centre[0] + found.spread[0]):
+        raise ConvergenceError(
+            f"The fusion by {found.method!r} did not converge. Check that the sources are on one "
+            "scale, and that none has a flat stretch around its estimate."
+        )
     nodes = np.append(spread_nodes(found.scale, found.centre[0], found.spread[0]), found.nodes)
     curve = Curve.scan(score, found.scale, nodes)
     for message in found.warnings:
