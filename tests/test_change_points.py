@@ -81,6 +81,8 @@ def test_posteriors_match_closed_forms():
     draws, mode = both["declared"].to_datatree(random_seed=1).posterior, both["flat"].mode()
     assert (draws["year"] == 1851 + draws["tau"]).all()
     assert float(draws["early"].mean()) == pytest.approx(COUNTS[:30].mean(), abs=0.25)
+    age = both["flat"].transform(lambda year: 2000 - year, "age")
+    assert (age.estimate, age.mode()) == (2000 - both["flat"].estimate, mode)
     assert mode["late"] == pytest.approx(COUNTS[int(mode["tau"]) + 1 :].mean(), abs=1e-4)
 
 

@@ -215,6 +215,10 @@ def test_ratios_are_drawn_over_their_sources_on_a_log_axis():
         (lambda d, path: bc.write_report(path / "a.html", d, null="0"), "finite number"),
         (lambda d, path: bc.write_report(path / "a.html", d, null={"y": 0}), "neither a focus"),
         (lambda d, path: d.plot(kind="violin"), "kind must be"),
+        (lambda d, path: d.plot(region=(2, 1)), "lower < upper"),
+        (lambda d, path: d.plot(null="zero"), "finite number"),
+        (lambda d, path: d.transform("log"), "must be a function"),
+        (lambda d, path: bc.Comparison("x", [d]), "name: distribution"),
         (lambda d, path: d.plot(xscale="log"), "positive focus"),
     ],
 )

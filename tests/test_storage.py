@@ -62,6 +62,13 @@ def test_a_loaded_posterior_has_its_mode_and_joint_draws(both, again):
         loaded.to_datatree(draws=2000)
 
 
+def test_a_transformed_posterior_is_still_a_posterior(both, again):
+    logs = bc.Comparison("log p", {name: d.transform(np.log, "t") for name, d in both.items()})
+    assert logs.gaps()["gap"][0] == pytest.approx(both.gaps()["gap"][0], abs=1e-4)
+    draws = again(logs["flat"]).to_datatree(random_seed=1).posterior
+    assert draws["t"].values == pytest.approx(np.log(draws["p"].values))
+
+
 def test_labels_and_awkward_names_survive(again):
     with pm.Model(coords={"arm & dose": ["θ₁", "b%2F"], "pair": [1, "two"]}) as model:
         beta = pm.Flat("β.x %", dims="arm & dose")

@@ -5,18 +5,31 @@ from typing import Any
 
 import pandas as pd
 
-from bayesconf.api.resolve import (
-    as_prior,
-    observed_sample,
-    read_model,
-)
+from bayesconf.api.resolve import as_prior, observed_sample, read_model
 from bayesconf.bridge.model import GraphModel, context_model
 from bayesconf.errors import InputError
 from bayesconf.foci.base import Special
+from bayesconf.likelihood.model import Model
 from bayesconf.likelihood.problem import Problem
 from bayesconf.priors import Prior
 from bayesconf.priors.view import DerivedPrior, FocusPrior, fisher_information, implied
 from bayesconf.results.distribution import Distribution
+
+
+def _problem(model: Any, focus: Any, *options: Any) -> Problem:
+    """Unlike an analysis, these calls can do without a focus."""
+    read = (
+        GraphModel(context_model(model), None, *options)
+        if focus is None
+        else _ordinary(model, focus, *options)
+    )
+    return Problem.from_data(read)
+
+
+def _ordinary(model: Any, focus: Any, *options: Any) -> Model:
+    if isinstance(read := read_model(model, focus, *options), Special):
+        raise InputError(f"This prior needs one continuous focus, not {read.kind}.")
+    return read
 
 
 def prior(
@@ -32,9 +45,7 @@ def prior(
 ) -> DerivedPrior:
     """A prior derived from the model. The other arguments are those of `confidence`."""
     chosen = as_prior(name)
-    problem = Problem.from_data(
-        GraphModel(context_model(model), focus, random, potentials, censoring)
-    )
+    problem = _problem(model, focus, random, potentials, censoring)
     return DerivedPrior(chosen.name, chosen.density(problem))
 
 
@@ -51,10 +62,7 @@ def information(
     ``point`` is ``{name: value}``, by default the maximum-likelihood estimate. The last element of
     a simplex or zero-sum vector is left out. The other arguments are those of `confidence`.
     """
-    problem = Problem.from_data(
-        GraphModel(context_model(model), None, random, potentials, censoring)
-    )
-    return fisher_information(problem, point)
+    return fisher_information(_problem(model, None, random, potentials, censoring), point)
 
 
 def implied_prior(
@@ -73,9 +81,6 @@ def implied_prior(
     """
     if not isinstance(distribution, Distribution):
         raise InputError(f"Give a distribution, as from confidence(); got {distribution!r}.")
-    read = read_model(
-        model, distribution.focus if focus is None else focus, random, potentials, censoring
-    )
-    if isinstance(read, Special):
-        raise InputError(f"An implied prior needs one continuous focus, not {read.kind}.")
+    focus = distribution.focus if focus is None else focus
+    read = _ordinary(model, focus, random, potentials, censoring)
     return implied(distribution, observed_sample(read, 0).profile)

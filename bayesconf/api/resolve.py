@@ -37,6 +37,10 @@ def _resolve(given: Any, kind: type[T], known: Mapping[str, T]) -> T:
     word = kind.__name__.lower()
     close = difflib.get_close_matches(str(given).lower(), list(known), n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
+    if isinstance(given, type) and issubclass(given, kind):
+        hint = f" It is a class; write {given.__name__}()."
+    elif isinstance(given, str) and given in builtin_priors.BY_NAME | builtin_methods.BY_NAME:
+        hint = f" It is a {'prior' if word == 'method' else 'method'}."
     raise InputError(
         f"{given!r} is not a {word}.{hint} Use {list_names(list(known), most=20)}, or an object "
         f"from bayesconf.{word}s."
@@ -65,10 +69,8 @@ def as_procedures(priors: Any, methods: Any) -> tuple[list[Prior], list[Method]]
     return chosen
 
 
-def read_model(
-    model: Any, focus: Any, random: Any, potentials: Any, censoring: Any = None
-) -> Model:
-    if focus is None:
+def read_model(model: Any, focus: Any, random: Any, potentials: Any, censoring: Any) -> Model:
+    if focus is None or (isinstance(focus, list | tuple) and any(f is None for f in focus)):
         raise InputError("The focus is None. Name the parameter of interest.")
     model, options = context_model(model), (random, potentials, censoring)
     if isinstance(focus, NewObservation):

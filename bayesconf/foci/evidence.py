@@ -23,6 +23,7 @@ from bayesconf.likelihood.fit import escape_path
 from bayesconf.likelihood.linalg import log_determinant
 from bayesconf.likelihood.newton import Optimum
 from bayesconf.likelihood.problem import Problem
+from bayesconf.likelihood.profile import Profile
 from bayesconf.likelihood.sample import Fitted, Procedure, Sample
 from bayesconf.likelihood.variant import variant
 from bayesconf.priors import Declared, Density, Flat, Prior
@@ -108,7 +109,10 @@ class Masses(Procedure):
         wanted = is_odd | (profile > top - _HOPELESS) if is_vague else True
         rows, k = np.nonzero(wanted & self.is_kept & ~np.isneginf(profile))
         target = self._target(scanner, sample.data, rows, k, sample.seeds[rows] ^ k)
-        each = target.sample.rows
+        each, known = target.sample.rows, fits[rows * scanner.count + k]
+        if target.problem.frame is scanner.problem.frame:
+            start = np.where((known.status == Status.OK)[:, None], known.z, target.problem.home)
+            target.sample.fits = Profile(target.problem, target.sample.data, start)
         modes, count = target.modes(each)
         best, leaks = modes.best_of(count), np.zeros((len(rows), target.size))
         # Short segments are where an integral diverges, so the ends are always looked at.

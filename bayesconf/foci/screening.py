@@ -1,5 +1,6 @@
 """The deviance of a discrete parameter for many data sets, without fitting every value."""
 
+import itertools
 from functools import cached_property
 from typing import Any
 
@@ -60,21 +61,28 @@ class Screener(Scanner):
         top = np.maximum(top, np.maximum(value, other[0]).max(axis=1))
         value, gain = np.where(is_nearer, other[0], value), np.minimum(gain, other[1])
         hopes, rows = value + gain + np.minimum(caution[0] * gain, caution[1]), np.arange(len(top))
-        while True:
-            best = hopes[rows].argmax(axis=1)
-            hope = hopes[rows, best]
-            is_open = hope > top[rows] + 1e-4
+        for attempt in itertools.count():
+            # Rows that stay open have flat profiles, so each round takes more of their values.
+            best = _leaders(hopes[rows], 1 + attempt // 2)
+            owners, best = np.repeat(rows, best.shape[1]), best.ravel()
+            hope = hopes[owners, best]
+            is_open = hope > top[owners] + 1e-4
             if goal is not None:
-                is_open &= (hope >= goal[rows]) & (top[rows] < goal[rows])
-            rows, best = rows[is_open], best[is_open]
-            if not len(rows):
-                return top
-            ends = (
-                origins[1][rows] + other[2][rows, :, best],
-                origins[0][rows] + step[rows, :, best],
+                is_open &= (hope >= goal[owners]) & (top[owners] < goal[owners])
+            owners, best = owners[is_open], best[is_open]
+            if not len(rows := np.unique(owners)):
+                break
+            first, second = (
+                z[owners] + s[owners, :, best]
+                for z, s in zip(origins, (step, other[2]), strict=True)
             )
-            found = self.fit(data, rows, best, np.where(is_nearer[rows, best, None], *ends))
-            top[rows], hopes[rows, best] = np.maximum(top[rows], heights(found)), -np.inf
+            found = self.fit(
+                data, owners, best, np.where(is_nearer[owners, best, None], second, first)
+            )
+            with np.errstate(invalid="ignore"):
+                np.maximum.at(top, owners, heights(found))
+            hopes[owners, best] = -np.inf
+        return top
 
     def _forecast(self, data: Data, z: Array) -> tuple[Array, Array, Array]:
         (scan, cost), frame = self._scan, self.problem.frame
@@ -136,6 +144,11 @@ class Screener(Scanner):
             np.diff(first), np.diff(second), 1e-9, 1e-7
         )
         return (quick, 4 * self.graph.cost) if agree else slow
+
+
+def _leaders(values: Array, count: int) -> Array:
+    """The places of each row's ``count`` largest values."""
+    return values.argmax(axis=1)[:, None] if count == 1 else np.argsort(-values)[:, :count]
 
 
 def _newton(scan: Function, frame: Frame, longest: Tensor, z: Tensor, data: Any) -> Any:

@@ -1,6 +1,6 @@
 """Read and check the numbers that describe sources."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from bayesconf._types import Array
 from bayesconf.errors import InputError
 from bayesconf.fusion.laws import Law
 from bayesconf.fusion.sources import Sources
-from bayesconf.results.checks import choose, numbers
+from bayesconf.results.checks import check_range, choose, numbers
 from bayesconf.results.scale import Scale
 
 SCALES = {
@@ -28,16 +28,13 @@ def as_scale(name: Any) -> Scale:
 
 
 def as_support(support: Any) -> Scale:
-    ends = numbers(support, "support")
-    if ends.shape != (2,) or not ends[0] < ends[1]:
-        raise InputError(f"support must be (lower, upper), with lower < upper; got {support!r}.")
-    return Scale(*ends.tolist())
+    return Scale(*check_range(support, "support"))
 
 
 class Columns:
     """Arguments broadcast to one flat array each. With ``data``, a string names a column."""
 
-    def __init__(self, data: Any, name: str | Sequence[str] | None, **given: Any) -> None:
+    def __init__(self, data: Any, name: Any, **given: Any) -> None:
         if data is not None:
             is_column = isinstance(name, str) and name in data
             name = list(data[name]) if is_column else name
@@ -57,8 +54,8 @@ class Columns:
         count = self.shape[-1] if self.shape else 1
         if name is None and indexes and not isinstance(indexes[0], pd.RangeIndex):
             name = list(indexes[0])
-        is_one = name is None or isinstance(name, str)
-        self.names = [str(name or "")] * count if is_one else [str(each) for each in name]  # type: ignore[union-attr]
+        is_many = isinstance(name, Iterable) and not isinstance(name, str)
+        self.names = list(map(str, name if is_many else ["" if name is None else name] * count))
         if len(self.names) != count:
             raise InputError(f"There are {len(self.names)} names for {count} sources.")
         for key, array in self._arrays.items():

@@ -8,7 +8,7 @@ from scipy.optimize import least_squares, minimize
 
 from bayesconf._types import Array
 from bayesconf.errors import ConvergenceError, InputError, NotApplicableError
-from bayesconf.results.checks import finite_sample, numbers
+from bayesconf.results.checks import check_function, finite_sample, numbers
 from bayesconf.results.curve import Curve, spread_nodes
 from bayesconf.results.distribution import Distribution, described
 from bayesconf.results.scale import Scale
@@ -76,7 +76,7 @@ def empirical_likelihood(
         return _mean(finite_sample(sample, "sample", 2), focus or "mean")
     if not isinstance(start, Mapping) or not start:
         raise InputError("Estimating equations need start={name: value} for every parameter.")
-    return _Equations(equations, sample, start, focus).distribution()
+    return _Equations(check_function(equations, "equations"), sample, start, focus).distribution()
 
 
 def _result(curve: Curve, focus: str, estimate: float, **facts: Any) -> Distribution:

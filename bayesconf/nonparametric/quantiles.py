@@ -12,6 +12,7 @@ from bayesconf.results.comparison import Comparison
 from bayesconf.results.counts import score_from_tails
 from bayesconf.results.distribution import Distribution, described
 from bayesconf.results.steps import StepDistribution, Steps
+from bayesconf.results.versions import versions
 
 
 class Quantiles(Comparison):
@@ -43,7 +44,8 @@ def quantile_curve(sample: Any, p: Any) -> Any:
     if not levels:
         raise InputError("p is empty. Give at least one level, such as 0.5 for the median.")
     curves = {_name(level): _curve(values.ravel(), level) for level in levels}
-    return Quantiles("quantile", curves) if np.ndim(p) else curves[_name(levels[0])]
+    provenance = {"versions": versions(), "settings": {"observations": len(values)}}
+    return Quantiles("quantile", curves, provenance) if np.ndim(p) else curves[_name(levels[0])]
 
 
 def _curve(values: Array, p: float) -> StepDistribution:

@@ -10,7 +10,7 @@ from scipy.special import ndtri
 from bayesconf._types import Array
 from bayesconf.errors import InputError, NotApplicableError, warn
 from bayesconf.fusion.curves import of_draws
-from bayesconf.results.checks import as_seed, check_count, choose, finite_sample
+from bayesconf.results.checks import as_seed, check_count, check_function, choose, finite_sample
 from bayesconf.results.distribution import Distribution, described
 from bayesconf.results.scale import Scale
 
@@ -55,7 +55,7 @@ def bootstrap(
         raise InputError(f"Paired samples must be equally long; got {[len(s) for s in samples]}.")
     if (count := check_count(resamples, "resamples", 99)) > MAX_RESAMPLES:
         raise InputError(f"resamples is {count:,}, above the limit of {MAX_RESAMPLES:,}.")
-    value = np.asarray(statistic(*samples), dtype=float)
+    value = np.asarray(check_function(statistic, "statistic")(*samples), dtype=float)
     if value.size != 1 or not np.isfinite(value).all():
         raise InputError(f"statistic must return one finite number; it returned {value!r:.60}.")
 

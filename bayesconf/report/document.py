@@ -2,7 +2,6 @@
 
 import base64
 import io
-import numbers
 import os
 import re
 import zlib
@@ -17,7 +16,7 @@ from matplotlib.figure import Figure
 from bayesconf.errors import InputError, StorageError
 from bayesconf.report import escapes
 from bayesconf.report.content import Block, Paragraph, Plot, section
-from bayesconf.results.checks import check_level
+from bayesconf.results.checks import check_level, check_number
 from bayesconf.results.comparison import Comparison
 from bayesconf.results.distribution import Distribution
 from bayesconf.results.files import write_atomically
@@ -42,7 +41,7 @@ def write_report(
     null: float | Mapping[str, float] | None = None,
     ci_prob: float = 0.95,
     title: str | None = None,
-    notes: str | Sequence[str] = (),
+    notes: str | Sequence[str] | None = None,
 ) -> None:
     """Write a report, in the format that the suffix names: ``.html``, ``.md`` or ``.tex``.
 
@@ -64,7 +63,8 @@ def write_report(
     """
     target, level = check_path(path), check_level(ci_prob, "ci_prob")
     sections = _sections(comparisons, coverage)
-    blocks: list[Block] = [Paragraph(n) for n in ([notes] if isinstance(notes, str) else notes)]
+    notes = [notes] if isinstance(notes, str) else () if notes is None else notes
+    blocks: list[Block] = [Paragraph(str(note)) for note in notes]
     nulls = _nulls(null, sections)
     for (heading, comparison, studies), value in zip(sections, nulls, strict=True):
         blocks += section(heading if len(sections) > 1 else None, comparison, studies, value, level)
@@ -134,12 +134,7 @@ def _nulls(null: Any, sections: Sequence[Section]) -> list[float | None]:
         values = [null.get(title, null.get(focus)) for title, focus in names]
     else:
         values = [null] * len(sections)
-    for value in values:
-        if value is not None and not (
-            isinstance(value, numbers.Real) and abs(float(value)) < 1e300
-        ):
-            raise InputError(f"null must be a finite number; got {value!r}.")
-    return values
+    return [None if value is None else check_number(value, "null") for value in values]
 
 
 def _image(plot: Plot, kind: str) -> bytes:

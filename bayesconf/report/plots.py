@@ -12,7 +12,7 @@ from bayesconf.errors import InputError, UndefinedError
 from bayesconf.report.forest import MOST_LABELS, draw_forest
 from bayesconf.report.style import axes, colours, ink, legend, literal, name_line, reveal
 from bayesconf.report.view import grid, is_logarithmic, set_focus_axis, view
-from bayesconf.results.checks import check_level, choose
+from bayesconf.results.checks import check_level, check_number, check_range, choose
 from bayesconf.results.distribution import Distribution, Posterior
 from bayesconf.results.steps import StepDistribution
 
@@ -83,6 +83,10 @@ def plot_curves(
     if counternull and null is None:
         raise InputError("counternull=True needs a value for null.")
     marked = [check_level(level, "A level") for level in np.ravel(levels).tolist()]
+    null = None if null is None else check_number(np.asarray(null).tolist(), "null")
+    region = None if region is None else check_range(region, "region", may_be_point=True)
+    xlim = None if xlim is None else check_range(xlim, "xlim")
+    distributions = {str(name): found for name, found in distributions.items()}
     palette = colours(list(distributions))
     if sources and len(distributions) == 1:
         palette = dict.fromkeys(distributions, ink())
@@ -99,7 +103,7 @@ def plot_curves(
     marks += [end for pieces in behind[len(distributions) :] for end in np.ravel(pieces)]
     low, high = xlim or view(list(distributions.values()), is_log, marks)
     if not (np.isfinite(high - low) and (0 if is_log else -np.inf) < low < high):
-        raise InputError(f"xlim must be finite, increasing and, on a log axis, positive: {xlim}.")
+        raise InputError(f"xlim must be finite and, on a log axis, positive: {xlim}.")
 
     ax = axes(ax, 1 + 0.22 * len(everything) if kind == "forest" else None)
     set_focus_axis(ax, literal(xlabel or everything[0].focus), low, high, is_log)

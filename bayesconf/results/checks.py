@@ -26,6 +26,25 @@ def check_count(count: Any, name: str, least: int = 1) -> int:
     return int(count)
 
 
+def check_function(function: T, name: str) -> T:
+    if not callable(function):
+        raise InputError(f"{name} must be a function; got {function!r:.60}.")
+    return function
+
+
+def check_number(value: Any, name: str) -> float:
+    if not (isinstance(value, Real) and abs(float(value)) < 1e300):
+        raise InputError(f"{name} must be a finite number; got {value!r}.")
+    return float(value)
+
+
+def check_range(ends: Any, name: str, *, may_be_point: bool = False) -> tuple[float, float]:
+    found = numbers(ends, name)
+    if found.shape != (2,) or not (found[0] < found[1] or (may_be_point and np.ptp(found) == 0)):
+        raise InputError(f"{name} must be (lower, upper), with lower < upper; got {ends!r}.")
+    return float(found[0]), float(found[1])
+
+
 def as_seed(random_seed: Any) -> int:
     """One integer from any form of seed that PyMC accepts; None draws fresh entropy."""
     if isinstance(random_seed, Integral) and 0 <= int(random_seed) < 2**63:

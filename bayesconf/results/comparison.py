@@ -41,6 +41,8 @@ class Comparison(Mapping[str, Distribution], Saveable):
         outcomes: Mapping[str, Distribution | NotApplicableError],
         provenance: Mapping[str, Any] | None = None,
     ) -> None:
+        if not isinstance(outcomes, Mapping) or not all(map(self._can_hold, outcomes.values())):
+            raise InputError(f"A comparison takes {{name: distribution}}; got {outcomes!r:.80}.")
         self.focus, self._outcomes = focus, dict(outcomes)
         self.procedures, self.provenance = tuple(outcomes), dict(provenance or {})
         self.refused = {
@@ -48,6 +50,10 @@ class Comparison(Mapping[str, Distribution], Saveable):
             for name, outcome in outcomes.items()
             if isinstance(outcome, Exception)
         }
+
+    @staticmethod
+    def _can_hold(outcome: Any) -> bool:
+        return isinstance(outcome, Distribution | NotApplicableError)
 
     def __getitem__(self, name: str) -> Distribution:
         if name not in self._outcomes:

@@ -1,7 +1,7 @@
 """A posterior or a confidence distribution for one focus parameter."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -16,6 +16,7 @@ from bayesconf.results.checks import (
     as_probabilities,
     as_seed,
     check_count,
+    check_function,
     check_level,
     choose,
 )
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 #: Past this many points at once, a table is quicker than solving for each.
 _MANY = 600
+_SAMPLE = ("chain", "draw")
 #: The alternatives of a test, as in SciPy, and the side on which each lies.
 SIDES = {"two-sided": 0, "less": -1, "greater": 1}
 
@@ -226,15 +228,13 @@ class Distribution(Saveable):
 
     def transform(self, function: Callable[[Any], Any], name: str | None = None) -> "Distribution":
         """The distribution of ``function(focus)``, for a strictly monotone function."""
-        kind, shape = self._transformed(function)
-        estimate = None if self._estimate is None else image(function, self._estimate)
-        label = getattr(function, "__name__", "")
-        result = kind(
-            shape,
+        label = getattr(check_function(function, "function"), "__name__", "")
+        result = self._transformed(
+            function,
             focus=name or f"{label if label.isidentifier() else 'f'}({self.focus})",
             name=self.name,
             method=self.method,
-            estimate=estimate,
+            estimate=None if self._estimate is None else image(function, self._estimate),
             mcse=self.mcse,
             diagnostics=dict(self.diagnostics),
             no_cdf=self._no_cdf,
@@ -242,15 +242,14 @@ class Distribution(Saveable):
         result.provenance = dict(self.provenance)
         return result
 
-    def _transformed(self, function: Callable[[Any], Any]) -> tuple[type["Distribution"], Any]:
-        """The class of the transformed distribution, and its first argument."""
-        return Distribution, transformed(self._curve, function)
+    def _transformed(self, function: Callable[[Any], Any], **fields: Any) -> "Distribution":
+        return Distribution(transformed(self._curve, function), **fields)
 
     def to_datatree(self, draws: int = 1000, chains: int = 4, random_seed: Any = None) -> Any:
         """Draws for ArviZ, in the ``posterior`` group; an `InferenceData` under ArviZ 0.x."""
         shape = check_count(chains, "chains"), check_count(draws, "draws")
         values = {self.focus: self.rvs(shape, random_seed)}
-        return to_tree(labelled(values, {}, ("chain", "draw")), None)
+        return to_tree(labelled(values, {}, _SAMPLE), None)
 
     def plot(self, ax: "Axes | None" = None, **options: Any) -> "Axes":
         """Draw the confidence curve; see `bayesconf.report.plots.plot_curves` for the options."""
@@ -281,6 +280,22 @@ class Posterior(Distribution):
     def mode(self) -> dict[str, Any]:
         """The joint mode on the declared scales, as ``{name: value}``."""
         return self._mode()
+
+    def _transformed(self, function: Callable[[Any], Any], **fields: Any) -> Distribution:
+        joint = self._joint_with(function, fields["focus"])
+        return Posterior(transformed(self._curve, function), mode=self._mode, joint=joint, **fields)
+
+    def _joint_with(self, function: Callable[[Any], Any], name: str) -> JointDraws:
+        """The joint draws with ``function(focus)``; that alone if the focus is not among them."""
+
+        def joint(chains: int, draws: int, rng: np.random.Generator) -> Any:
+            found, observed = self._joint(chains, draws, rng)
+            if self.focus not in found:
+                found = labelled({self.focus: self.rvs((chains, draws), rng)}, {}, _SAMPLE)
+            values = np.vectorize(partial(image, function))(found[self.focus].values)
+            return found.assign({name: (_SAMPLE, values)}), observed
+
+        return joint
 
     def to_datatree(self, draws: int = 1000, chains: int = 4, random_seed: Any = None) -> Any:
         """Joint draws of the parameters and the focus, with the observed data.

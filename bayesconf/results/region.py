@@ -11,7 +11,7 @@ from scipy import ndimage
 from scipy.interpolate import CubicSpline
 
 from bayesconf._types import Array
-from bayesconf.errors import UndefinedError
+from bayesconf.errors import NotApplicableError, UndefinedError
 from bayesconf.results.checks import as_floats, check_level
 from bayesconf.results.comparison import Comparison
 from bayesconf.results.files import Saveable
@@ -174,6 +174,10 @@ class Region(Saveable):
 
 class Regions(Comparison):
     """A mapping from each procedure that gave an answer to its `Region`."""
+
+    @staticmethod
+    def _can_hold(outcome: Any) -> bool:
+        return isinstance(outcome, Region | NotApplicableError)
 
     def summary(self, ci_prob: float = 0.95) -> pd.DataFrame:
         """One row per procedure: the box around its region, and the region's area."""

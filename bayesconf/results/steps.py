@@ -152,7 +152,7 @@ class StepDistribution(Distribution):
         chosen = {"greater": greater, "less": less, "two-sided": self.steps.pvalues}[alternative]
         return self.steps.at(chosen, x)
 
-    def _transformed(self, function: Callable[[Any], Any]) -> tuple[type[Distribution], Any]:
+    def _transformed(self, function: Callable[[Any], Any], **fields: Any) -> Distribution:
         steps = self.steps
         points = np.array([image(function, x) for x in steps.points])
         if points[0] > points[-1]:
@@ -160,7 +160,9 @@ class StepDistribution(Distribution):
             steps = replace(steps, tails=steps.tails[::-1, ::-1], scores=-steps.scores[::-1])
         if not (np.isfinite(points).all() and (np.diff(points) > 0).all()):
             raise UndefinedError(NOT_MONOTONE)
-        return StepDistribution, replace(steps, points=points)
+        if isinstance(self, Posterior):
+            fields |= {"mode": self._mode, "joint": self._joint_with(function, fields["focus"])}
+        return type(self)(replace(steps, points=points), **fields)
 
     @cached_property
     def atoms(self) -> dict[float, float]:
