@@ -82,6 +82,8 @@ def test_likelihood_and_its_expectation(form):
     phi = kernels.canonical(model.expectation, frame, a[None], b[None])[0][0]
     slopes = [(cross(a + h, b) - cross(a - h, b)) / 2e-5 for h in 1e-5 * np.eye(4)]
     assert_allclose(phi, slopes, rtol=1e-6, atol=1e-6)
+    crossed = kernels.canonical(model.expectation, frame, a[None], a[None])[1]
+    assert_allclose(kernels.information(model.expectation, frame, a[None]), crossed, atol=1e-9)
 
 
 def test_a_huge_mean_costs_no_digits():

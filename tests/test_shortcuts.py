@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import jax.numpy as jnp
 import numpy as np
 import pymc as pm
 import pytest
@@ -15,7 +16,8 @@ import bayesconf as bc
 from bayesconf.bayes import common, integrate, proposal, stand_in
 from bayesconf.bridge.draws import QUICKER
 from bayesconf.bridge.model import GraphModel
-from bayesconf.likelihood import ends
+from bayesconf.likelihood import ends, kernels
+from bayesconf.likelihood.frame import Frame
 from bayesconf.likelihood.problem import Problem
 
 STUDY = {"replicates": 500, "random_seed": 1, "progressbar": False}
@@ -148,3 +150,35 @@ def test_poisson_draws_by_inversion_are_scipys_quantiles():
     assert np.array_equal(
         counts, stats.poisson.ppf(np.random.default_rng(0).random((20_000, 6)), means)
     )
+
+
+@pytest.mark.parametrize(
+    "declare",
+    [
+        lambda eta, s, y: pm.NegativeBinomial("y", mu=pm.math.exp(eta), alpha=s**2, observed=y),
+        lambda eta, s, y: pm.Gamma("y", s, s / pm.math.exp(eta), observed=y),
+        lambda eta, s, y: pm.Normal("y", s * eta, pm.math.exp(eta[::-1]), observed=y),
+        lambda eta, s, y: pm.Logistic("y", eta[:, None], s, observed=np.column_stack([y, 2 * y])),
+    ],
+)
+def test_derivatives_through_the_predictors_are_the_plain_ones(declare):
+    rng = np.random.default_rng(0)
+    with pm.Model() as model:
+        eta = rng.normal(size=(9, 3)) @ pm.Flat("b", shape=3)
+        declare(eta, pm.HalfFlat("s"), 1 + rng.poisson(2, 9))
+    read, z = GraphModel(model, None), 0.3 * rng.normal(size=(2, 4))
+    frame = Frame(read.space, np.zeros(4), np.eye(4) + np.diag([0.5, 0.2, 0], 1), np.arange(4))
+    data = (np.stack([read.data[0], read.data[0] + 1]),)
+    quick = kernels.separable_derivatives(read.separable, frame, z, data, cost=9)
+    for found, plain in zip(quick, kernels.derivatives(read.loglik, frame, z, data), strict=True):
+        assert_allclose(found, plain, rtol=1e-10, atol=1e-12)
+
+
+def test_only_an_edge_that_every_likelihood_reaches_goes_unchecked():
+    """With the prior 1 / rate, a count of zero has no posterior, though other counts do."""
+    with pm.Model():
+        pm.Poisson("y", pm.HalfFlat("rate"), observed=3)
+        prior = bc.priors.Custom(lambda p: -jnp.log(p["rate"]))
+        study = bc.coverage("rate", priors=[prior], methods=(), **STUDY)
+    improper = study.data["status"].values.ravel() == bc.Status.IMPROPER
+    assert_allclose(improper.mean(), np.exp(-3), atol=0.025)

@@ -141,7 +141,7 @@ class Common:
         self._priors.append(found)
         return len(self._priors) - 1
 
-    def _coefficients(self, sample: Sample) -> tuple[Array, Array]:
+    def _coefficients(self, sample: Sample, is_proper: Array) -> tuple[Array, Array]:
         """The data sets whose log-likelihoods lie in the space, and where in it."""
         fits = sample.fits.fit
         values = (
@@ -151,11 +151,11 @@ class Common:
             coefficients = values @ self._fitting.T
             errors = coefficients @ self._basis[self._probes].T * self._scales - values
             close = np.sqrt(np.mean(errors**2, axis=1)) < _TOLERANCE
-        return np.flatnonzero(close & (fits.status == Status.OK)), coefficients
+        return np.flatnonzero(close & is_proper), coefficients
 
-    def tables(self, sample: Sample) -> list[list[tuple[Array, Table]]]:
+    def tables(self, sample: Sample, is_proper: Array) -> list[list[tuple[Array, Table]]]:
         """For each prior, the data sets with enough effective draws, and their distributions."""
-        rows, coefficients = self._coefficients(sample)
+        rows, coefficients = self._coefficients(sample, is_proper)
         found: list[list[tuple[Array, Table]]] = [[] for _ in self._priors]
         waiting = np.ones((len(found), len(rows)), dtype=bool)
         for tier, order in enumerate(self._orders):

@@ -13,7 +13,9 @@ from bayesconf.bayes.integrate import by_nuts
 from bayesconf.bayes.own import Keep, Plan
 from bayesconf.bayes.target import Target
 from bayesconf.bayes.weights import NEEDED, is_reliable
+from bayesconf.bayes.witness import Witness
 from bayesconf.errors import ConvergenceError
+from bayesconf.likelihood.kernels import take
 from bayesconf.likelihood.linalg import dot
 from bayesconf.likelihood.sample import Fitted, Procedure, Sample
 from bayesconf.priors import Density, Prior
@@ -92,6 +94,7 @@ class Bayes(Procedure):
     shares_points: bool = False
     #: Whether every replicate is checked for propriety, rather than only the irregular ones.
     checks_all: bool = False
+    witness: Witness | None = None
     #: Points for all the replicates, and this prior's number there.
     common: tuple[Common, int] | None = None
     plan: Plan = field(default_factory=Plan)
@@ -112,7 +115,11 @@ class Bayes(Procedure):
             modes, count = target.modes(rows)
             checks_all = bool(propriety.escapes(target, rows, modes.best_of(count)).any())
         settled = replace(self, density=density, pole=target.pole, checks_all=checks_all)
-        if not (self.shares_points and settled._starts_at_estimates(target)):
+        if not len(rows) or not settled._starts_at_estimates(target):
+            return settled
+        witness = Witness(take(pilot.data, rows[:1]), pilot.fits.fit.value[rows[0]])
+        settled = replace(settled, witness=witness)
+        if not self.shares_points:
             return settled
         settled = replace(settled, plan=Plan.of(target, regular))
         common = None if target.pole else pilot.shared("common", lambda: Common.of(pilot))
@@ -123,6 +130,12 @@ class Bayes(Procedure):
     def _starts_at_estimates(self, target: Target) -> bool:
         problem = target.sample.problem
         return target.problem is problem and not problem.is_rugged and not self.checks_all
+
+    def _are_proper(self, sample: Sample) -> Array:
+        """The data sets that need no check of their own."""
+        if (witness := self.witness) is None:
+            return np.zeros(len(sample), dtype=bool)
+        return sample.shared("vouched", lambda: witness.vouches_for(sample))
 
     def target(self, sample: Sample) -> Target:
         return (
@@ -136,7 +149,8 @@ class Bayes(Procedure):
         marginals = Marginals(len(sample), target.problem.focus.scale)
         if self.common is not None:
             common, number = self.common
-            for rows, table in sample.shared(common, lambda: common.tables(sample))[number]:
+            tables = sample.shared(common, lambda: common.tables(sample, self._are_proper(sample)))
+            for rows, table in tables[number]:
                 marginals.include(rows, table)
         return Fitted(
             marginals.score,
@@ -155,17 +169,19 @@ class Bayes(Procedure):
             regular, pending = (pending[(fits.status[pending] == Status.OK) == x] for x in (1, 0))
             pending = np.union1d(pending, self.plan.settle(target, regular, keep))
         if len(pending):
-            _adaptively(target, pending, keep, status)
+            _adaptively(target, pending, ~self._are_proper(sample)[pending], keep, status)
         return status
 
 
-def _adaptively(target: Target, rows: Array, keep: Keep, status: Array) -> None:
+def _adaptively(target: Target, rows: Array, in_doubt: Array, keep: Keep, status: Array) -> None:
     modes, count = target.modes(rows)
     best = modes.best_of(count)
     proper = np.isfinite(best.value)
     status[rows[~proper]] = Status.NOT_CONVERGED
-    if not target.prior.is_proper:
-        improper = propriety.escapes(target, rows, best).any(axis=1)
+    in_doubt = in_doubt | (best.status != Status.OK)
+    if in_doubt.any() and not target.prior.is_proper:
+        improper = in_doubt.copy()
+        improper[in_doubt] = propriety.escapes(target, rows[in_doubt], best[in_doubt]).any(axis=1)
         status[rows[improper]] = Status.IMPROPER
         proper &= ~improper
     if proper.any():

@@ -12,6 +12,7 @@ from jax.tree_util import register_static
 from bayesconf._types import Function, Tensor
 from bayesconf.bridge.families import Family, Parameters
 from bayesconf.bridge.quadrature import Rule
+from bayesconf.likelihood.separable import along
 
 
 @register_static
@@ -64,12 +65,7 @@ def by_quadrature(
 
 def _slopes(function: Function, at: Parameters, active: tuple[int, ...]) -> list[Tensor]:
     """The derivatives of an elementwise function in each active parameter."""
-
-    def along(k: int) -> Tensor:
-        change = jnp.ones_like(at[k])
-        return jax.jvp(lambda x: function((*at[:k], x, *at[k + 1 :])), (at[k],), (change,))[1]
-
-    return [along(k) for k in active]
+    return [along(function, at, k)[1] for k in active]
 
 
 def _firsts(arrays: Parameters) -> list[Tensor]:

@@ -24,6 +24,7 @@ from bayesconf.bridge.graphs import evaluate, sources, without_compiling
 from bayesconf.bridge.linear import linear_model
 from bayesconf.bridge.mixed import mixed_expectation
 from bayesconf.bridge.reading import Reading
+from bayesconf.bridge.separable import separable
 from bayesconf.bridge.series import Series, held_count
 from bayesconf.bridge.simulator import Simulator
 from bayesconf.bridge.terms import Term, describe_bad_data, log_density
@@ -35,6 +36,7 @@ from bayesconf.likelihood.frame import Frame
 from bayesconf.likelihood.model import Counts, Expectation, Model, unsoftened
 from bayesconf.likelihood.problem import list_names
 from bayesconf.likelihood.sampled import Sampled
+from bayesconf.likelihood.separable import Separable
 
 #: How many values of theta a doubtful simulator is checked at.
 _CHECKS = 2
@@ -167,6 +169,13 @@ class GraphModel(Reading, Model):
             # A Potential is one number however many parameters it identifies.
             moving += sources(self._extras, self.theta)
         return self._of_data(pt.concatenate([pt.cast(x, "float64").ravel() for x in moving]))
+
+    @cached_property
+    def separable(self) -> tuple[Separable, ...]:
+        if self.effects or self._linear or self._extras:
+            return ()
+        parts = [separable(t.logp, self.theta, self._values, self.space) for t in self.terms]
+        return () if None in parts else tuple(filter(None, parts))
 
     @cached_property
     def softened(self) -> Function:

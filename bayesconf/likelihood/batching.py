@@ -28,6 +28,10 @@ def in_bulk(is_worthwhile: bool = True) -> Iterator[None]:
         _is_bulk.reset(token)
 
 
+def is_in_bulk() -> bool:
+    return _is_bulk.get()
+
+
 def power_of_two(limit: float, largest: int) -> int:
     """The largest power of two up to both limits, and at least 1."""
     return 1 << (int(min(max(limit, 1), largest)).bit_length() - 1)

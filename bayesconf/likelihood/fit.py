@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesconf._types import Array, Data
 from bayesconf.likelihood import kernels
+from bayesconf.likelihood.batching import is_in_bulk
 from bayesconf.likelihood.frame import Frame
 from bayesconf.likelihood.linalg import diagonals
 from bayesconf.likelihood.model import Model, unsoftened
@@ -15,6 +16,8 @@ from bayesconf.likelihood.variant import variant
 from bayesconf.results.status import Status, is_answer
 
 _SOFTNESS = (0.2, 0.03, 3e-3, 1e-4, 1e-6, 1e-8)
+#: The numbers in one Hessian that repay compiling the model's separable form.
+_HEAVY = 2**14
 
 
 def loglik(model: Model, frame: Frame, z: Array, data: Data) -> Array:
@@ -31,6 +34,8 @@ def loglik_derivatives(
     if softness:
         soft = np.full(len(z), softness)
         return kernels.derivatives(model.softened, frame, z, data, soft, cost=model.cost)
+    if (is_in_bulk() or model.cost * frame.size > _HEAVY) and model.separable:
+        return kernels.separable_derivatives(model.separable, frame, z, data, cost=model.cost)
     function, data, cost = reduced(model.loglik, data, model.cost)
     return kernels.derivatives(function, frame, z, data, cost=cost)
 

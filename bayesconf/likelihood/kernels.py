@@ -9,6 +9,7 @@ from bayesconf._types import Array, Data, Function, Tensor
 from bayesconf.likelihood.batching import map_rows, power_of_two
 from bayesconf.likelihood.frame import Frame
 from bayesconf.likelihood.model import Expectation
+from bayesconf.likelihood.separable import Separable
 from bayesconf.likelihood.sufficient import reduced
 
 Derivatives = tuple[Array, Array, Array]
@@ -134,6 +135,20 @@ def derivatives(
     """The value, gradient and Hessian in z of ``function(theta, *arguments)`` at each row."""
     cost = (cost + frame.size) * frame.size
     value, gradient, hessian = map_rows(_hessian, (function, frame), (z, *arguments), cost)
+    return value, gradient, hessian
+
+
+def _separable(parts: tuple[Separable, ...], frame: Frame, z: Tensor, data: Data) -> Any:
+    each = [part.derivatives(frame, z, data) for part in parts]
+    return tuple(map(sum, zip(*each, strict=True)))
+
+
+def separable_derivatives(
+    parts: tuple[Separable, ...], frame: Frame, z: Array, data: Data, *, cost: int
+) -> Derivatives:
+    """`derivatives`, for a log-likelihood that is the sum of these parts."""
+    cost = (cost + frame.size) * frame.size
+    value, gradient, hessian = map_rows(_separable, (parts, frame), (z, data), cost)
     return value, gradient, hessian
 
 

@@ -17,7 +17,7 @@ from jax.tree_util import Partial
 from bayesconf._types import Array, Data, Function, Tensor
 from bayesconf.likelihood.blocks import inverse_root, times
 from bayesconf.likelihood.indexing import sum_by, take
-from bayesconf.likelihood.model import Expectation, as_diagonal
+from bayesconf.likelihood.model import Expectation
 from bayesconf.likelihood.sufficient import Sufficient
 
 #: The number of designs is rounded up to one of these, so that new data need no compilation.
@@ -95,8 +95,11 @@ class Groups:
         slopes = 2 * reached[1] + jnp.tensordot(gap, self.products, (0, 4))
         return within, reached[0] + (slopes * gap).sum(-1)
 
+    def factors(self, s: Tensor) -> Tensor:
+        return jnp.tensordot(s, self.loadings, (0, 3))
+
     def covariances(self, s: Tensor, variance: Tensor) -> Tensor:
-        factors = jnp.tensordot(s, self.loadings, (0, 3))
+        factors = self.factors(s)
         return times(factors, factors.mT) + variance * jnp.eye(factors.shape[-1])
 
 
@@ -200,6 +203,23 @@ class Linear:
             products += groups.counts[:, None, None] * groups.covariances(true, variance)
         return self._evaluate(s, within + self._unreached * variance, products)
 
+    def diagonal(self, a: Any, b: Any, at: Any) -> Tensor:
+        """To second order in a - b, which leaves the inverse covariances undifferentiated."""
+        first, second, s = map(self.coefficients, (a, b, at))
+        gap, scale = (first - second) @ self.triangle.T, s[self.scale]
+        change = first[self.scale] - second[self.scale]
+        within, total = jnp.square(gap).sum(), 0.0
+        if (groups := self.groups) is not None:
+            within, products = groups.squares(gap, ())
+            root = inverse_root(groups.covariances(s, scale**2))
+            precision = times(root.mT, root)
+            half = times(groups.factors(first - second), groups.factors(s).mT)
+            shift = times(precision, half + half.mT + 2 * scale * change * jnp.eye(half.shape[-1]))
+            total = (
+                precision * products + groups.counts[:, None, None] * shift * shift.mT / 2
+            ).sum()
+        return -0.5 * (total + (within + 2 * self._unreached * change**2) / scale**2)
+
     @property
     def cost(self) -> int:
         groups = self.groups
@@ -212,5 +232,5 @@ class Linear:
         return Sufficient(Partial(Linear.statistics, self), Partial(Linear.loglik, self), self.cost)
 
     def expectation(self) -> Expectation:
-        cross = Partial(Linear.cross, self)
-        return Expectation(cross, as_diagonal(cross), 2 * self.cost, 2 * self.cost)
+        cross, diagonal = Partial(Linear.cross, self), Partial(Linear.diagonal, self)
+        return Expectation(cross, diagonal, 2 * self.cost, 2 * self.cost)

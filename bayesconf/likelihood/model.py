@@ -9,6 +9,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from bayesconf._types import Array, Data, Function
+from bayesconf.likelihood.separable import Separable
 from bayesconf.likelihood.space import Space
 
 if TYPE_CHECKING:
@@ -113,6 +114,11 @@ class Model(ABC):
     def cost(self) -> int:
         """Roughly how many numbers one evaluation of the likelihood touches."""
         return self.size
+
+    @property
+    def separable(self) -> tuple[Separable, ...]:
+        """Parts that add up to `loglik` and are quicker to differentiate, if there are any."""
+        return ()
 
     @property
     def description(self) -> list[str]:

@@ -16,6 +16,10 @@ class Variant:
             raise AttributeError(name)
         return getattr(self._model, name)
 
+    @property
+    def separable(self) -> tuple[Any, ...]:
+        return self._model.separable if self.loglik is self._model.loglik else ()
+
     def lifted(self, coordinate: int) -> Model:
         return variant(self._model.lifted(coordinate), **self._changes)
 
