@@ -13,7 +13,10 @@ from scipy import stats
 from scipy.special import gammaln
 
 import bayesconf as bc
+from bayesconf.api.resolve import observed_sample
 from bayesconf.bayes import common, integrate, proposal, stand_in
+from bayesconf.bayes.importance import Cloud
+from bayesconf.bayes.target import Target
 from bayesconf.bridge.draws import QUICKER
 from bayesconf.bridge.model import GraphModel
 from bayesconf.likelihood import ends, kernels
@@ -60,6 +63,20 @@ def test_a_polynomial_for_a_costly_prior_changes_nothing(monkeypatch):
     monkeypatch.setattr(integrate, "cheapened", lambda target, cloud: target)
     gaps = bc.posterior("b", **options).cdf(quick.ppf([0.025, 0.5, 0.975])) - [0.025, 0.5, 0.975]
     assert 0 < np.abs(gaps).max() < quick.mcse + 2e-4
+
+
+def test_a_polynomial_for_a_prior_is_not_extrapolated():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=300)
+    with pm.Model() as model:
+        pm.Poisson("y", pm.math.exp(pm.Flat("a") + pm.Flat("b") * x), observed=rng.poisson(1, 300))
+    sample = observed_sample(GraphModel(model, "b"), 1)
+    target = Target.of(sample, bc.priors.Jeffreys().density(sample.problem))
+    z = rng.normal(size=(1, 2048, 2))
+    cheap = integrate.cheapened(target, Cloud(sample.rows, z, np.full((1, 2048), 1 / 2048))).prior
+    assert cheap.cost < target.prior.cost
+    points = z[0, :200] * np.geomspace(0.1, 50, 200)[:, None]
+    assert_allclose(cheap(points), target.prior(points), atol=1e-3)
 
 
 @pytest.mark.parametrize("odds", [-800.0, -3.0, 0.0, 40.0])

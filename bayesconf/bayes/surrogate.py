@@ -1,17 +1,13 @@
 """A polynomial in place of a costly log prior, where it is close enough across the posterior."""
 
 from dataclasses import replace
-from functools import cache, reduce
+from functools import cache
 from itertools import combinations_with_replacement
 from math import comb
-from operator import mul
-from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 
-from bayesconf._types import Array, Tensor
+from bayesconf._types import Array
 from bayesconf.bayes import importance
 from bayesconf.bayes.target import Target
 
@@ -20,24 +16,16 @@ _TOLERANCE = 2e-4
 _POINTS, _MOST_TERMS, _REACH = 4096, 340, 15.0
 
 
-def _monomials(
-    centre: Tensor, whitening: Tensor, powers: Tensor, z: Tensor, xp: Any = jnp
-) -> Tensor:
-    """Each row of ``powers`` lists a monomial's factors, among the coordinates and a final one."""
-    x = _REACH / 3 * xp.tanh((z - centre) @ whitening / _REACH)
-    x = xp.concatenate([x, xp.ones_like(x[..., :1])], axis=-1)
-    return reduce(mul, (x[..., column] for column in powers.T))
-
-
 @cache
-def _powers(size: int, degree: int) -> Array:
-    return np.array(list(combinations_with_replacement(range(size + 1), degree)))
+def _terms(size: int, degree: int) -> tuple[Array, Array]:
+    """Monomials of half the degree, and the two of them whose product is each term.
 
-
-def _polynomial(
-    centre: Tensor, whitening: Tensor, powers: Tensor, coefficients: Tensor, z: Tensor
-) -> Tensor:
-    return _monomials(centre, whitening, powers, z) @ coefficients
+    A monomial lists its factors, among the coordinates and a final one.
+    """
+    half, factors = (degree + 1) // 2, range(size + 1)
+    halves = {x: i for i, x in enumerate(combinations_with_replacement(factors, half))}
+    terms = ((*x, size)[: 2 * half] for x in combinations_with_replacement(factors, degree))
+    return np.array(list(halves)), np.array([(halves[x[:half]], halves[x[half:]]) for x in terms])
 
 
 def cheapened(target: Target, cloud: importance.Cloud) -> Target:
@@ -48,19 +36,39 @@ def cheapened(target: Target, cloud: importance.Cloud) -> Target:
     degree = max(k for k in range(7) if k == 0 or comb(size + k, k) <= most)
     if degree < 2 or target.pole:
         return target
-    exact, powers = prior(z), _powers(size, degree)
+    exact, (halves, pairs) = prior(z), _terms(size, degree)
     if not np.isfinite(exact[weights > 1e-9]).all():
         return target
     z, weights, exact = (x[np.isfinite(exact)] for x in (z, weights / weights.sum(), exact))
     centre = weights @ z
     whitening = np.linalg.inv(np.linalg.cholesky((z - centre).T * weights @ (z - centre))).T
-    design, root, half = _monomials(centre, whitening, powers, z, np), weights**0.4, len(z) // 2
-    exact = exact - weights @ exact
+
+    def monomials(z: Array) -> Array:
+        x = _REACH / 3 * np.tanh(whitening.T @ (z - centre).T / _REACH)
+        return np.asarray(np.vstack([x, np.ones(len(z))])[halves.T].prod(axis=0))
+
+    design, root, half = monomials(z)[pairs.T].prod(axis=0).T, weights**0.4, len(z) // 2
+    level = weights @ exact
+    exact = exact - level
     coefficients = np.linalg.lstsq(design[:half] * root[:half, None], (exact * root)[:half])[0]
     order = half + np.argsort(target.focus(z[half:]))
     errors, shares = (design @ coefficients - exact)[order], weights[order] / weights[order].sum()
     shifts = shares * (errors - shares @ errors)
     if np.abs(shifts.cumsum()).max() > _TOLERANCE or np.abs(shifts).sum() > 20 * _TOLERANCE:
         return target
-    function = Partial(_polynomial, centre, whitening, powers, coefficients)
-    return replace(target, prior=replace(prior, function=function, cost=len(powers), at_rows=None))
+    form = np.zeros((len(halves), len(halves)))
+    form[*pairs.T] = coefficients
+
+    def distances(z: Array) -> Array:
+        return np.asarray(np.square((z - centre) @ whitening).sum(axis=1))
+
+    farthest = np.quantile(distances(z), 0.99)
+
+    def at_rows(z: Array) -> Array:
+        """Beyond the points that it was tried on, a polynomial could outgrow the likelihood."""
+        each, beyond = monomials(z), distances(z) > farthest
+        values = level + np.einsum("ij,ij->j", form @ each, each)
+        values[beyond] = prior(z[beyond])
+        return np.asarray(values)
+
+    return replace(target, prior=replace(prior, cost=len(pairs), at_rows=at_rows))
