@@ -9,7 +9,7 @@ from bayesconf.likelihood import kernels
 from bayesconf.likelihood.batching import is_in_bulk
 from bayesconf.likelihood.frame import Frame
 from bayesconf.likelihood.linalg import diagonals
-from bayesconf.likelihood.model import Model, unsoftened
+from bayesconf.likelihood.model import Model, is_unsoftened, unsoftened
 from bayesconf.likelihood.newton import Constraint, Optimum, maximize
 from bayesconf.likelihood.sufficient import Sufficient, reduced
 from bayesconf.likelihood.variant import variant
@@ -86,7 +86,13 @@ def fit(
         _flag_poles(best, frame)
         stalled = best.status == Status.NOT_CONVERGED
         rows = np.flatnonzero(stalled & np.isfinite(best.value))
-    if len(rows) and rough:
+    if len(rows) and not (model.kink or model.moving_support) and is_unsoftened(model.softened):
+        # With nothing to soften, all that can help is to go on.
+        if iterations > 100:
+            further = run(rows, best.z[rows])
+            _flag_poles(further, frame)
+            best[rows] = further
+    elif len(rows) and rough:
         if model.kink or model.moving_support or iterations > 100:
             best[rows] = run(rows, start[rows], _SOFTNESS[0])
     elif len(rows):

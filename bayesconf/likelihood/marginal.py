@@ -29,6 +29,12 @@ def _rule(nodes: int, width: int) -> tuple[Array, Array]:
     return x[grid], (np.log(weights) + x**2 / 2)[grid].sum(axis=1)
 
 
+@jax.jit
+def _call(function: Function, *arguments: Any) -> Tensor:
+    """JAX then traces and differentiates a function once, however often it is used."""
+    return function(*arguments)
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Marginal:
@@ -53,7 +59,7 @@ class Marginal:
 
         def terms(point: Point, theta: Any = theta) -> tuple[Tensor, Tensor]:
             unused = jnp.where(layout.padding, -(point[0] ** 2) / 2 - _LOG_ROOT, 0.0).sum(-1)
-            return self.joint(theta, data, layout.effects(point)), unused
+            return _call(self.joint, theta, data, layout.effects(point)), unused
 
         def total(point: Point, theta: Any = theta) -> Tensor:
             return sum(part.sum() for part in terms(point, theta))

@@ -60,6 +60,10 @@ def unsoftened(loglik: Function) -> Function:
     return Partial(_without_softness, loglik)  # type: ignore[no-any-return]
 
 
+def is_unsoftened(softened: Function) -> bool:
+    return getattr(softened, "func", None) is _without_softness
+
+
 @dataclass(frozen=True)
 class Counts:
     """Binomial, Poisson and multinomial data, laid end to end as cells."""

@@ -31,7 +31,10 @@ class Audit:
 
 def _seconds(problem: Problem) -> float:
     """Roughly what one simulated r* costs."""
-    expected = 0.02 * problem.model.expectation.cross_cost * problem.frame.size
+    model, expectation = problem.model, problem.model.expectation
+    expected = 0.02 * expectation.cross_cost * problem.frame.size
+    if expectation.cross is None and expectation.sampled is not None:
+        expected = 1000 + 0.035 * expectation.sampled.draws * model.cost
     return (_DEARER * microseconds(problem) + expected) / 1e6
 
 
