@@ -14,14 +14,15 @@ from scipy.special import gammaln
 
 import bayesconf as bc
 from bayesconf.api.resolve import observed_sample
-from bayesconf.bayes import common, integrate, proposal, stand_in
+from bayesconf.bayes import common, integrate, proposal, propriety, stand_in
 from bayesconf.bayes.importance import Cloud
 from bayesconf.bayes.target import Target
 from bayesconf.bridge.draws import QUICKER
 from bayesconf.bridge.model import GraphModel
-from bayesconf.likelihood import ends, kernels
+from bayesconf.likelihood import batching, ends, kernels
 from bayesconf.likelihood.frame import Frame
 from bayesconf.likelihood.problem import Problem
+from bayesconf.likelihood.sample import Sample
 
 STUDY = {"replicates": 500, "random_seed": 1, "progressbar": False}
 
@@ -199,3 +200,33 @@ def test_only_an_edge_that_every_likelihood_reaches_goes_unchecked():
         study = bc.coverage("rate", priors=[prior], methods=(), **STUDY)
     improper = study.data["status"].values.ravel() == bc.Status.IMPROPER
     assert_allclose(improper.mean(), np.exp(-3), atol=0.025)
+
+
+def test_only_bulk_work_compiles_a_second_batch_size():
+    traces = []
+
+    def double(x):
+        traces.append(x)
+        return 2 * x
+
+    for is_bulk in (False, True):
+        for count in (0, 1, 129, 5000):
+            x = np.arange(count, dtype=float)
+            with batching.in_bulk(is_bulk):
+                assert_allclose(batching.map_rows(double, (), (x,), cost=1), 2 * x)
+        assert len(traces) == 1 + is_bulk
+
+
+def test_tails_followed_together_give_the_verdicts_of_each_alone(monkeypatch):
+    """With flat priors on both, a normal sample needs three observations."""
+    for count in (2, 3):
+        with pm.Model() as model:
+            pm.Normal("y", pm.Flat("mu"), pm.HalfFlat("sigma"), observed=np.arange(1.0 * count))
+        problem = Problem.from_data(GraphModel(model, "mu"))
+        data = (np.random.default_rng(0).normal(size=(6, count)),)
+        sample = Sample(problem, data, np.arange(6), is_study=True)
+        target = Target.of(sample, bc.priors.Flat().density(problem))
+        for together in (1, 64):
+            monkeypatch.setattr(propriety, "_TOGETHER", together)
+            leaks = propriety.escapes(target, sample.rows, target.modes(sample.rows)[0])
+            assert (leaks.any(axis=1) == (count == 2)).all()

@@ -8,6 +8,7 @@ from scipy.stats import norm
 
 from bayesconf._types import Array
 from bayesconf.likelihood import kernels
+from bayesconf.likelihood.fit import loglik_derivatives
 from bayesconf.likelihood.linalg import dot
 from bayesconf.likelihood.problem import Problem
 from bayesconf.methods.resampling import Draws, Law, microseconds, resample
@@ -68,7 +69,9 @@ def audit(problem: Problem, z: Array, t: Array, seed: int) -> Audit:
 
         def statistic(draws: Draws, owners: Array, live: Array = live) -> Array:
             modified = RStar().fit(draws.sample).score(psi[live[owners]], draws.rows)
-            return np.column_stack([modified, dot(draws.scores(), toward[live[owners]])])
+            # r* has compiled this kernel already, as it has none for the gradient alone.
+            scores = loglik_derivatives(problem.model, problem.frame, draws.z, draws.data)[1]
+            return np.column_stack([modified, dot(scores, toward[live[owners]])])
 
         seeds = np.full(len(live), np.random.default_rng([seed, stage]).integers(2**63))
         spent += count * len(live) * each

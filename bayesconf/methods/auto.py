@@ -7,14 +7,13 @@ import numpy as np
 
 from bayesconf._types import Array
 from bayesconf.errors import NotApplicableError
-from bayesconf.likelihood import kernels
 from bayesconf.likelihood.sample import Fitted, Procedure, Sample
 from bayesconf.methods import audit
 from bayesconf.methods.base import Method
-from bayesconf.methods.calibrated import DRAWS, study_edges, typical_paths
+from bayesconf.methods.calibrated import DRAWS
 from bayesconf.methods.calibration import TYPICAL_NODES
 from bayesconf.methods.conditional import Conditional, exact_structure
-from bayesconf.methods.path import Path
+from bayesconf.methods.path import Path, study_edges, true_line, typical_paths
 from bayesconf.methods.profile import Profile
 from bayesconf.methods.resampling import microseconds
 from bayesconf.methods.rstar import RStar
@@ -98,6 +97,11 @@ def choose(sample: Sample, truth: Sequence[Array] | None = None) -> Choice:
     return Choice(method, reason, True)
 
 
+def _require_one_mode(path: Path) -> None:
+    if path.turns_back or path.profile.problem.is_rugged:
+        raise NotApplicableError("The likelihood has several modes, or the curve turns back.")
+
+
 def _audit_observed(sample: Sample) -> audit.Audit | None:
     problem, scale = sample.problem, sample.problem.focus.scale
     if problem.model.moving_support:
@@ -105,9 +109,8 @@ def _audit_observed(sample: Sample) -> audit.Audit | None:
     fitted = RStar().fit(sample)
     if not audit.is_affordable(problem, len(_CHECKED)):
         return None
-    path = sample.shared("path", lambda: Path(sample.profile))
-    if path.turns_back or problem.is_rugged:
-        raise NotApplicableError("The likelihood has several modes, or the curve turns back.")
+    path = Path.of(sample)
+    _require_one_mode(path)
     scores = np.maximum.accumulate(
         np.nan_to_num(fitted.score(scale.from_line(path.t), np.zeros(len(path.t), dtype=int)))
     )
@@ -128,18 +131,14 @@ def _audit_truth(pilot: Sample, truth: Sequence[Array]) -> audit.Audit | None:
         single.data, single.profile = path.profile.data, path.profile
         try:
             RStar().fit(single)
-            if path.turns_back or path.profile.problem.is_rugged:
-                raise NotApplicableError(
-                    "The likelihood has several modes, or the curve turns back."
-                )
+            _require_one_mode(path)
         except NotApplicableError as error:
             faults.append(error)
     if 2 * len(faults) >= max(len(paths), 1):
         raise faults[0]
     if not audit.is_affordable(problem, 2):
         return None
-    psi = kernels.apply(problem.model.focus, tuple(x[None] for x in truth))
-    t = np.clip(problem.focus.scale.to_line(psi), *study_edges(paths))
+    t = true_line(problem, truth, study_edges(paths))
     u = problem.model.space.unconstrain(truth)
     z = problem.frame.coordinates(np.where(np.isfinite(u), u, 12 * np.sign(u)))[None]
     if problem.geometry.redundancy is not None:

@@ -15,6 +15,7 @@ from bayesconf.bridge.powers import log_power_integral
 from bayesconf.errors import InputError, NotApplicableError
 from bayesconf.likelihood import kernels
 from bayesconf.likelihood.geometry import survey
+from bayesconf.likelihood.model import unsoftened
 from bayesconf.likelihood.problem import Problem
 from bayesconf.likelihood.sample import Fitted, Sample
 from bayesconf.likelihood.variant import variant
@@ -84,12 +85,8 @@ class BHHJ(Method):
         # In units of a typical density, the criterion has about the curvature of a likelihood.
         typical = np.median(kernels.values(logs, problem.frame, home, data, cost=sum(costs))[0, 0])
         pieces = Partial(_pieces, logs, a, typical)
-        robust = variant(
-            model,
-            loglik=Partial(_total, pieces),
-            softened=Partial(_total, pieces),
-            cost=model.cost + sum(costs),
-        )
+        total, cost = Partial(_total, pieces), model.cost + sum(costs)
+        robust = variant(model, loglik=total, softened=unsoftened(total), cost=cost)
         geometry = survey(robust, data, problem.frame.origin)
         own, factor = Problem(robust, geometry, problem.focus.scale), (1 + a) * np.exp(a * typical)
         return _Criterion(observations, pieces, own, float(factor))
@@ -145,5 +142,5 @@ def _pieces(logs: Function, a: Tensor, typical: Tensor, theta: Any, data: Any) -
     return density / a - integral / (1 + a)
 
 
-def _total(pieces: Function, theta: Any, data: Any, softness: Any = None) -> Tensor:
+def _total(pieces: Function, theta: Any, data: Any) -> Tensor:
     return pieces(theta, data).sum()

@@ -12,13 +12,12 @@ from scipy.special import ndtr, ndtri
 
 from bayesconf._types import Array
 from bayesconf.errors import NotApplicableError
-from bayesconf.likelihood import kernels
 from bayesconf.likelihood.batching import in_bulk
 from bayesconf.likelihood.problem import Problem
 from bayesconf.likelihood.sample import Fitted, Sample
 from bayesconf.methods.base import Method, from_profile
 from bayesconf.methods.calibration import REACH, TYPICAL_NODES, Calibration
-from bayesconf.methods.path import Path
+from bayesconf.methods.path import Path, study_edges, true_line, typical_paths
 from bayesconf.methods.resampling import Draws, Law, microseconds, rank_scores, resample
 from bayesconf.progress import progress
 from bayesconf.results.checks import check_count
@@ -76,8 +75,8 @@ class Calibrated(Method):
         other.__dict__.update(values)
         return other
 
-    def label(self) -> str:
-        return "simulated"
+    @abstractmethod
+    def label(self) -> str: ...
 
     def _values(
         self, problem: Problem, z: Array, t: Array, seeds: Array, count: int
@@ -98,7 +97,7 @@ class Calibrated(Method):
     def fit(self, sample: Sample) -> Fitted:
         if sample.is_study:
             return self._fit_replicates(sample)
-        path = sample.shared("path", lambda: Path(sample.profile))
+        path = Path.of(sample)
         method = self if self.unsigned is not None else self.settled(unsigned=path.turns_back)
         curve = method._calibrate(sample, path)
         is_discrete = sample.problem.model.is_discrete
@@ -162,15 +161,14 @@ class Calibrated(Method):
 
     def for_study(self, pilot: Sample, truth: Sequence[Array]) -> "Calibrated":
         problem, paths = pilot.problem, typical_paths(pilot)
-        scale, turning = problem.focus.scale, [path.turns_back for path in paths]
+        turning = [path.turns_back for path in paths]
         method = self.settled(
             unsigned=bool(turning and np.mean(turning) >= 0.25)
             if self.unsigned is None
             else self.unsigned
         )
         edges = study_edges(paths)
-        psi = float(kernels.apply(problem.model.focus, tuple(x[None] for x in truth))[0])
-        t = float(np.clip(scale.to_line(psi), *edges))
+        t = float(true_line(problem, truth, edges)[0])
         plan = method._shared_law(pilot, Plan(edges, t))
         batch = Method.batch if plan.law else max(1, int(2e6 / microseconds(problem) / self.inner))
         return method.settled(plan=plan, batch=batch, width_limit=None if plan.is_pivotal else 100)
@@ -230,9 +228,7 @@ class Calibrated(Method):
         def quantile(scores: Array, rows: Array) -> Array:
             each = np.repeat(rows, scores.shape[1])
             centre = np.clip(profile.centre[each], *plan.edges)
-            spread = (
-                profile.spread[each] if scale.is_linear else np.minimum(profile.spread[each], 2)
-            )
+            spread = _first_step(sample, each)
             low, high = (np.clip(end, *plan.edges) for end in scale.reach(centre, spread))
             line = solve_outwards(
                 lambda t, rows: at(t, rows, ranks=False),
@@ -261,6 +257,12 @@ class Calibrated(Method):
         return fitted
 
 
+def _first_step(sample: Sample, rows: Array) -> Array:
+    """About a standard error, but never a great many orders of magnitude."""
+    spread = sample.profile.spread[rows]
+    return spread if sample.problem.focus.scale.is_linear else np.minimum(spread, 2.0)
+
+
 def _invert(method: Calibrated, sample: Sample, law: Law, scores: Array, rows: Array) -> Array:
     """Where the statistic, which is smooth, reaches the law's quantiles."""
     profile, scale = sample.profile, sample.problem.focus.scale
@@ -277,33 +279,11 @@ def _invert(method: Calibrated, sample: Sample, law: Law, scores: Array, rows: A
         each,
         (target.ravel() - middle) / unit,
         centre,
-        spread if scale.is_linear else np.minimum(spread, 2.0),
+        _first_step(sample, each),
         scale.reach(centre, spread),
         tolerance=1e-5,
     )
     return np.asarray(scale.from_line(line)).reshape(scores.shape)
-
-
-def typical_paths(pilot: Sample) -> list[Path]:
-    """The profiles of a few of the pilot's data sets."""
-
-    def trace() -> list[Path]:
-        paths = []
-        for row in range(min(len(pilot), 4)):
-            try:
-                paths.append(Path(pilot.alone(row).profile))
-            except NotApplicableError:
-                continue
-        return paths
-
-    return pilot.shared("paths", trace)
-
-
-def study_edges(paths: list[Path]) -> tuple[float, float]:
-    """The innermost points that stand for each end of the focus's range, where any is near."""
-    low = [path.edges[0] for path in paths if path.edges[0] > path.t[0]]
-    high = [path.edges[1] for path in paths if path.edges[1] < path.t[-1]]
-    return float(np.median(low)) if low else -np.inf, float(np.median(high)) if high else np.inf
 
 
 def _scattered(z: Array, limit: Array) -> Array:

@@ -1,10 +1,15 @@
 """The constrained fits of one data set, along which its distribution is calibrated."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from bayesconf._types import Array
-from bayesconf.likelihood.kernels import values_at_points
+from bayesconf.errors import NotApplicableError
+from bayesconf.likelihood.kernels import apply, values_at_points
+from bayesconf.likelihood.problem import Problem
 from bayesconf.likelihood.profile import Profile
+from bayesconf.likelihood.sample import Sample
 from bayesconf.results.curve import NEGLIGIBLE, Curve
 
 #: How close two distributions must be, in standard errors, for one to stand in for the other.
@@ -39,6 +44,10 @@ class Path:
         self.turns_back = self.curve.turns_back_by > NEGLIGIBLE
         #: The values of t beyond which the distribution of the data no longer changes.
         self.edges = self._edge(0), self._edge(-1)
+
+    @classmethod
+    def of(cls, sample: Sample) -> "Path":
+        return sample.shared("path", lambda: cls(sample.profile))
 
     def root(self, t: Array) -> Array:
         return self.profile.root(t, np.zeros(len(t), dtype=int))
@@ -76,3 +85,31 @@ class Path:
             distance = np.sqrt(((heights - heights[:, :1]) ** 2).mean(axis=0))
         distance = np.log(np.clip(np.nan_to_num(distance, nan=1e6), 1e-12, 1e6))
         return float(np.interp(np.log(_INDISTINGUISHABLE), np.maximum.accumulate(distance), t))
+
+
+def typical_paths(pilot: Sample) -> list[Path]:
+    """The profiles of a few of the pilot's data sets."""
+
+    def trace() -> list[Path]:
+        paths = []
+        for row in range(min(len(pilot), 4)):
+            try:
+                paths.append(Path(pilot.alone(row).profile))
+            except NotApplicableError:
+                continue
+        return paths
+
+    return pilot.shared("paths", trace)
+
+
+def study_edges(paths: list[Path]) -> tuple[float, float]:
+    """The innermost points that stand for each end of the focus's range, where any is near."""
+    low = [path.edges[0] for path in paths if path.edges[0] > path.t[0]]
+    high = [path.edges[1] for path in paths if path.edges[1] < path.t[-1]]
+    return float(np.median(low)) if low else -np.inf, float(np.median(high)) if high else np.inf
+
+
+def true_line(problem: Problem, truth: Sequence[Array], edges: tuple[float, float]) -> Array:
+    """The true focus as one value of t, held within the edges."""
+    psi = apply(problem.model.focus, tuple(x[None] for x in truth))
+    return np.clip(problem.focus.scale.to_line(psi), *edges)
