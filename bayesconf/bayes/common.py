@@ -14,7 +14,7 @@ from scipy import sparse
 
 from bayesconf._types import Array, Data
 from bayesconf.bayes.proposal import Proposal, standard_points
-from bayesconf.bayes.weights import NEEDED, effective_size, normalise
+from bayesconf.bayes.weights import NEEDED, WORTH, by_blocks, effective_size, normalise
 from bayesconf.likelihood import kernels
 from bayesconf.likelihood.sample import Sample
 from bayesconf.priors import Density
@@ -118,11 +118,24 @@ class Common:
         self._probes, self._scales = usable[chosen], scales[chosen]
         self._fitting = np.linalg.pinv(self._basis[self._probes] * self._scales[:, None])
         self._t = self._problem.focus.line(self.z)
-        self._orders = [
-            np.argsort(self._t[:size]) for size in _SIZES if size * np.median(efficiency) > NEEDED
-        ]
+        if not np.isfinite(self._t).all():
+            return False
+        self._needed = self._measure_need(np.isin(self._pilot.rows, regular[:32]))
+        sizes = [size for size in _SIZES if size * np.median(efficiency) > self._needed]
+        self._orders = [np.argsort(self._t[:size]) for size in sizes]
         self._sorted = [self._basis[order] for order in self._orders]
-        return bool(np.isfinite(self._t).all())
+        return True
+
+    def _measure_need(self, is_tried: Array) -> float:
+        """The effective size at which these points are worth enough, for the pilot's worse half."""
+        rows, coefficients = self._coefficients(self._pilot, is_tried)
+        logs = coefficients[rows] @ self._basis[: _SIZES[1]].T - self._log_density[: _SIZES[1]]
+        weights = normalise(np.where(self._is_possible[: _SIZES[1]], logs, -np.inf))
+        weights = weights[np.argsort(effective_size(weights))[: len(rows) // 2]]
+        if len(weights) < 8:
+            return NEEDED
+        sizes, worths = by_blocks(weights, np.broadcast_to(self._t[: _SIZES[1]], weights.shape), 8)
+        return float(np.clip(WORTH * np.mean(sizes / worths), NEEDED / 4, NEEDED))
 
     def enrol(self, density: Density) -> int | None:
         """Add a prior and return its number, unless it fails at too many points."""
@@ -170,7 +183,7 @@ class Common:
                 with np.errstate(over="ignore", invalid="ignore"):
                     for k in range(1, len(own)):
                         own[k] += own[k - 1]
-                    good = wanted & (own[-1] ** 2 > NEEDED * square)
+                    good = wanted & (own[-1] ** 2 > self._needed * square)
                     good &= at_edges < _AT_EDGES * own[-1]
                 tables.append((rows[good], Table(edges, own, np.flatnonzero(good))))
                 wanted &= ~good

@@ -13,15 +13,13 @@ from bayesconf._types import Array
 from bayesconf.bayes import importance
 from bayesconf.bayes.stand_in import StandIn
 from bayesconf.bayes.target import Target
-from bayesconf.bayes.weights import NEEDED, effective_size, is_reliable, normalise
-from bayesconf.likelihood.linalg import dot
+from bayesconf.bayes.weights import NEEDED, WORTH, by_blocks, is_reliable, normalise
 
 #: ``keep(rows, t, weights, z)`` receives the weighted draws of some data sets, and their foci.
 Keep = Callable[[Array, Array, Array, Array], None]
 
 #: The points in a block, and the data sets and blocks of a pilot.
 _BLOCK, _PILOTS, _PILOT_BLOCKS = 256, 16, 8
-_LEVELS = np.array([0.025, 0.16, 0.5, 0.84, 0.975])
 
 
 class _Clouds:
@@ -72,16 +70,10 @@ class Plan:
         weights = normalise(plan._weigh(target, z, log_ratio))
         if (sound := is_reliable(weights, 2 * NEEDED)).mean() < 0.7:
             return plan
-        weights, t = weights[sound], t[sound]
-        ends = np.quantile(t, _LEVELS, axis=1, weights=weights, method="inverted_cdf")
         for blocks in (1, 2):
-            groups = weights.reshape(len(t), _PILOT_BLOCKS // blocks, -1)
-            groups = groups / groups.sum(axis=-1, keepdims=True)
-            shares = dot(groups, t.reshape(groups.shape) <= ends[..., None, None])
-            errors = shares.var(axis=-1, ddof=1).mean(axis=-1) / (_LEVELS * (1 - _LEVELS))
-            if errors.mean() < 1 / 1200:
-                needed = 0.8 * float(np.median(effective_size(groups)))
-                return replace(plan, blocks=blocks, needed=needed)
+            sizes, worths = by_blocks(weights[sound], t[sound], _PILOT_BLOCKS // blocks)
+            if np.mean(WORTH / worths) < 1:
+                return replace(plan, blocks=blocks, needed=0.8 * float(np.median(sizes)))
         return plan
 
     def _weigh(self, target: Target, z: Array, log_ratio: Array) -> Array:

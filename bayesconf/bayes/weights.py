@@ -5,9 +5,11 @@ import numpy as np
 from bayesconf._types import Array
 from bayesconf.likelihood.linalg import dot
 
-#: The effective draws for a replicate.
-#: Sobol points are more even than independent draws, so this many are worth over a thousand.
+#: The independent draws that a replicate's points must be worth, with a margin.
+WORTH = 1200
+#: Sobol points are more even than such draws, so this effective size will do unless measured.
 NEEDED = 550
+_LEVELS = np.array([0.025, 0.16, 0.5, 0.84, 0.975])
 
 
 def normalise(log_weights: Array) -> Array:
@@ -22,6 +24,19 @@ def normalise(log_weights: Array) -> Array:
 def effective_size(weights: Array) -> Array:
     squares = dot(weights, weights)
     return np.where(squares > 0, 1 / np.maximum(squares, 1e-300), 0.0)
+
+
+def by_blocks(weights: Array, t: Array, blocks: int) -> tuple[Array, Array]:
+    """Cut each cloud into blocks: one's effective size, and how many draws it is in fact worth.
+
+    The worth is judged by how far the blocks' probabilities for the focus t differ.
+    """
+    ends = np.quantile(t, _LEVELS, axis=1, weights=weights, method="inverted_cdf")
+    groups = weights.reshape(len(t), blocks, -1)
+    groups = groups / groups.sum(axis=-1, keepdims=True)
+    shares = dot(groups, t.reshape(groups.shape) <= ends[..., None, None])
+    errors = shares.var(axis=-1, ddof=1).T / (_LEVELS * (1 - _LEVELS))
+    return np.median(effective_size(groups), axis=1), 1 / (errors.mean(axis=1) + 1e-300)
 
 
 def pareto_k(weights: Array) -> Array:

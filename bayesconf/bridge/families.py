@@ -17,7 +17,7 @@ from pytensor.graph.basic import Variable, equal_computations
 
 from bayesconf._types import Tensor
 from bayesconf.bridge import distributions
-from bayesconf.bridge.graphs import op_name
+from bayesconf.bridge.graphs import behind, op_name
 from bayesconf.likelihood.special import digamma, gammaln, log, multiply, sigmoid, softplus
 
 Parameters = tuple[Tensor, ...]
@@ -32,8 +32,8 @@ class Family:
 
 def log_odds(p: Variable) -> Variable:
     """The logit of p, without a round trip if p was made from one."""
-    if op_name(p) == "Sigmoid":
-        return p.owner.inputs[0]
+    if (odds := behind("Sigmoid", p)) is not None:
+        return odds
     if op_name(p) == "DimShuffle":
         return p.owner.op(log_odds(p.owner.inputs[0]))
     if op_name(p) == "TrueDiv" and op_name(p.owner.inputs[1]) == "Add":

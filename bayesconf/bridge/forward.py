@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayesconf._types import Array
-from bayesconf.bridge.graphs import Evaluator, leaves, sources, stored_value
+from bayesconf.bridge.graphs import Draw, sources
 from bayesconf.errors import InputError
 from bayesconf.likelihood.problem import list_names
 
@@ -26,17 +26,12 @@ class Forward:
                 f"The Potential {model.potentials[0].name!r} cannot be drawn from. Write it as a "
                 "distribution, or give the truth as numbers or SciPy distributions."
             )
-        self._fixed = dict(fixed)
-        self._generators = [
-            leaf for leaf in leaves(outputs) if isinstance(stored_value(leaf), np.random.Generator)
-        ]
-        self._evaluator = Evaluator(outputs, [*fixed, *self._generators])
+        self._fixed, self._draw = fixed, Draw(outputs, fixed)
         self.drawn = [rv.name for rv in _drawn_behind(model, outputs, fixed)]
 
     def __call__(self, rng: np.random.Generator) -> list[Array]:
-        streams = dict(zip(self._generators, rng.spawn(len(self._generators)), strict=True))
         try:
-            return [np.asarray(x) for x in self._evaluator(self._fixed | streams)]
+            return self._draw(self._fixed, rng)
         except NotImplementedError as error:
             raise InputError(
                 f"Not all of {list_names(self.drawn or ['the data'])} can be drawn: a flat prior, "

@@ -65,7 +65,7 @@ class _Reader:
     """Evaluates parts of a model's graph at a point where no coefficient is zero."""
 
     def __init__(self, graph: GraphModel) -> None:
-        self.theta, self.values = graph.theta, graph._values
+        self.theta, self.values = graph.theta, graph.observed
         u = graph.initial + 0.01 * np.random.default_rng(0).standard_normal(graph.space.size)
         self.data = dict(zip(self.values, graph.data, strict=True))
         self.given = dict(zip(self.theta, graph.space.constrain(u), strict=True)) | self.data

@@ -17,6 +17,7 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 
 from bayesconf.bridge.draws import QUICKER
@@ -48,6 +49,14 @@ def op_name(variable: Variable) -> str:
         return ""
     op = variable.owner.op
     return type(op.scalar_op if isinstance(op, Elemwise) else op).__name__
+
+
+def behind(link: str, x: Variable) -> Variable | None:
+    """The argument of an inverse link function, if x is one."""
+    if op_name(x) == "DimShuffle":
+        inner = behind(link, x.owner.inputs[0])
+        return None if inner is None else x.owner.op(inner)
+    return x.owner.inputs[0] if op_name(x) == link else None
 
 
 def has_loop(op: Any) -> bool:
@@ -178,6 +187,18 @@ class Evaluator:
                 for output, result in zip(node.outputs, results, strict=True):
                     known.setdefault(output, result)
         return [value(output) for output in self._outputs]
+
+
+class Draw:
+    """A random graph, evaluated with generators of our own. The model's generators rest."""
+
+    def __init__(self, outputs: Sequence[Variable], given: Collection[Variable] = ()) -> None:
+        self._generators = [leaf for leaf in leaves(outputs) if isinstance(leaf.type, RandomType)]
+        self._evaluator = Evaluator(outputs, [*given, *self._generators])
+
+    def __call__(self, given: Mapping[Variable, Any], rng: np.random.Generator) -> list[Any]:
+        streams = dict(zip(self._generators, rng.spawn(len(self._generators)), strict=True))
+        return [np.asarray(x) for x in self._evaluator({**given, **streams})]
 
 
 def evaluate(outputs: Sequence[Variable], given: Mapping[Variable, Any] | None = None) -> list[Any]:

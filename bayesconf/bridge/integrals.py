@@ -43,12 +43,8 @@ def _nodes(plan: Plan, guide: Function, logp: Function, at: Parameters) -> tuple
     """Nodes along a new first axis, and their probabilities; NaN if the rule misses any mass."""
     assert plan.rule is not None
     held = stop_gradient(at)
-    y, dy = plan.rule(*jnp.broadcast_arrays(*(jnp.asarray(x, dtype=float) for x in guide(held))))
     density = jax.vmap(logp, in_axes=(0, None))
-    mass = jnp.exp(density(y, held)) * dy
-    # Nodes without mass move to the heaviest node, where every derivative is finite.
-    mass = jnp.where(jnp.isfinite(mass) & (mass > 1e-25), mass, 0.0)
-    y = jnp.where(mass > 0, y, jnp.where(mass == mass.max(0), y, -jnp.inf).max(0))
+    y, _, mass = plan.rule.placed(guide(held), lambda y: density(y, held))
     heights = density(y, at)
     weights = mass * jnp.exp(heights - stop_gradient(heights))
     is_whole = jnp.abs(mass.sum(0) - 1) < 1e-3

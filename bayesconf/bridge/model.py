@@ -70,8 +70,8 @@ class GraphModel(Reading, Model):
         self.is_discrete = all(term.data.dtype.kind == "i" for term in self.terms)
         self.effects = None
         if self.latent or any(term.gaps for term in self.terms):
-            transforms = self._source.rvs_to_transforms
-            latent = [(term, transforms.get(self._source[term.name])) for term in self.latent]
+            transforms = self.source.rvs_to_transforms
+            latent = [(term, transforms.get(self.source[term.name])) for term in self.latent]
             self.effects = Effects(latent, self.terms, self._extras, self._inputs, self.point)
             self.effects.check_size(self.space.size)
         self.kink = next((term.name for term in self.terms if term.corners), None)
@@ -137,7 +137,7 @@ class GraphModel(Reading, Model):
     def _refuse_hidden_constraints(self) -> None:
         """A prior Potential that excludes values is a support, which the bounds cannot show."""
         for potential in self._prior_potentials:
-            if set(sources([potential], self._source.free_RVs)) - set(self._free):
+            if set(sources([potential], self.source.free_RVs)) - set(self._free):
                 continue
             function = self._of_data(self._rewired([potential])[0].sum())
             rng = np.random.default_rng(0)
@@ -165,7 +165,7 @@ class GraphModel(Reading, Model):
             slot for term in [*self.terms, *self.latent] for slot in distributions.slots(term.rv)
         ]
         moving = [slot for slot in map(self._typical, slots) if sources([slot], self.theta)]
-        if self._potentials:
+        if self.potentials:
             # A Potential is one number however many parameters it identifies.
             moving += sources(self._extras, self.theta)
         return self._of_data(pt.concatenate([pt.cast(x, "float64").ravel() for x in moving]))
@@ -174,7 +174,7 @@ class GraphModel(Reading, Model):
     def separable(self) -> tuple[Separable, ...]:
         if self.effects or self._linear or self._extras:
             return ()
-        parts = [separable(t.logp, self.theta, self._values, self.space) for t in self.terms]
+        parts = [separable(t.logp, self.theta, self.observed, self.space) for t in self.terms]
         return () if None in parts else tuple(filter(None, parts))
 
     @cached_property
@@ -188,13 +188,13 @@ class GraphModel(Reading, Model):
     @cached_property
     def _undesigned(self) -> str | None:
         """Why the model does not say how its data arose, if it says only how likely they are."""
-        if self._potentials:
+        if self.potentials:
             return (
-                f"the Potential {self._potentials[0].name!r} is part of the likelihood, but does "
+                f"the Potential {self.potentials[0].name!r} is part of the likelihood, but does "
                 "not say how its data arise. Write it as an observed variable (pm.Censored, "
                 "pm.CustomDist)"
             )
-        return self._obstacle or hidden_response(self._source, self.terms)
+        return self._obstacle or hidden_response(self.source, self.terms)
 
     def _require_design(self, need: str) -> None:
         if self._undesigned:
@@ -261,7 +261,7 @@ class GraphModel(Reading, Model):
     def simulate(self, theta: Sequence[Array], count: int, rng: np.random.Generator) -> Data:
         self._check_simulator(theta)
         blocks = self._simulator(theta, count, rng)
-        return tuple(blocks[value] for value in self._values)
+        return tuple(blocks[value] for value in self.observed)
 
     def _check_simulator(self, theta: Sequence[Array]) -> None:
         """Try users' own samplers, and recursions, against the likelihood before trusting them."""
@@ -293,14 +293,14 @@ class GraphModel(Reading, Model):
     @cached_property
     def declared_prior(self) -> Function:
         factors = [v for rv in self._free for v in rv.owner.inputs] + self._prior_potentials
-        outside = sources(factors, [*self._source.free_RVs, *self._source.observed_RVs])
+        outside = sources(factors, [*self.source.free_RVs, *self.source.observed_RVs])
         if outside := [rv for rv in outside if rv not in self._free]:
             raise NotApplicableError(
                 f"The declared prior involves {outside[0].name!r}, which is not a parameter of the "
                 "likelihood. Fix it at a value, or sample this posterior with pm.sample."
             )
         parts = [
-            log_density(self._given_others(rv), value).sum()
+            log_density(self.given_others(rv), value).sum()
             for rv, value in zip(self._free, self.theta, strict=True)
         ]
         parts += [potential.sum() for potential in self._rewired(self._prior_potentials)]
@@ -316,7 +316,7 @@ class GraphModel(Reading, Model):
 
     @cached_property
     def description(self) -> list[str]:
-        return describe(self._source, self.space)
+        return describe(self.source, self.space)
 
     def lifted(self, coordinate: int) -> "GraphModel":
         other = copy.copy(self)

@@ -43,16 +43,16 @@ class Observations:
         graph: Any = model
         if cause := model.dependence:
             raise NotApplicableError(f"{who} needs independent observations, but {cause}.")
-        if graph._potentials:
+        if graph.potentials:
             raise NotApplicableError(
                 f"{who} needs each observation's own density, but the Potential "
-                f"{graph._potentials[0].name!r} is part of the likelihood. Write it as an observed "
+                f"{graph.potentials[0].name!r} is part of the likelihood. Write it as an observed "
                 "variable (pm.Censored, pm.CustomDist)."
             )
         self.model, self.who = model, who
         self.terms: list[Term] = list(graph.terms)
         self.theta: list[Variable] = list(graph.theta)
-        self.values = list(graph._values)
+        self.values = list(graph.observed)
         start = [*model.space.constrain(model.initial), *model.data]
         self.start = dict(zip([*self.theta, *self.values], start, strict=True))
         self.shapes = [term.elements for term in self.terms]

@@ -88,14 +88,9 @@ def _by_quadrature(
     rule: Rule, guide: Function, logp: Function, theta: Any, data: Any, a: Tensor
 ) -> Tensor:
     still = stop_gradient(theta)
-    y, dy = rule(*jnp.broadcast_arrays(*(jnp.asarray(x, float) for x in guide(still, data))))
     density = jax.vmap(logp, in_axes=(None, None, 0))
-    mass = jnp.exp(density(still, data, y)) * dy
-    # Nodes without mass move to the heaviest node, where every derivative is finite.
-    usable = jnp.isfinite(mass) & (mass > 1e-25)
-    mass = jnp.where(usable, mass, 0.0)
-    y = jnp.where(usable, y, jnp.take_along_axis(y, mass.argmax(0, keepdims=True), axis=0))
-    heights, dy = density(theta, data, y), jnp.where(usable, dy, 0.0)
+    y, dy, _ = rule.placed(guide(still, data), lambda y: density(still, data, y))
+    heights = density(theta, data, y)
     # Dividing by the rule's own total keeps the limit as a goes to zero exact.
     total, power = ((jnp.exp(k * heights) * dy).sum(0) for k in (1.0, 1 + a))
     return jnp.where(jnp.abs(total - 1) < 1e-3, jnp.log(power / total), jnp.nan)

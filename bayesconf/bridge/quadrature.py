@@ -1,5 +1,6 @@
 """Nodes and weights for expectations over one scalar observation, placed by its parameters."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -170,8 +171,17 @@ class Rule:
     def size(self) -> int:
         return self.atoms + (2 * self.peaks * len(_STEPS) or 2 * _EXACT + _SMOOTH)
 
-    def __call__(self, lower: Tensor, upper: Tensor, *rest: Tensor) -> tuple[Tensor, Tensor]:
-        """Nodes y and their measure dy, along a new first axis."""
+    def placed(self, guide: Any, logp: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        """Nodes y, their measure dy and their mass under ``logp``, along a new first axis."""
+        y, dy = self._nodes(*jnp.broadcast_arrays(*(jnp.asarray(x, dtype=float) for x in guide)))
+        mass = jnp.exp(logp(y)) * dy
+        usable = jnp.isfinite(mass) & (mass > 1e-25)
+        mass = jnp.where(usable, mass, 0.0)
+        # Nodes without mass move to the heaviest node, where every derivative is finite.
+        heaviest = jnp.where(mass == mass.max(0), y, -jnp.inf).max(0)
+        return jnp.where(usable, y, heaviest), jnp.where(usable, dy, 0.0), mass
+
+    def _nodes(self, lower: Tensor, upper: Tensor, *rest: Tensor) -> tuple[Tensor, Tensor]:
         centres, spreads = rest[: self.peaks], rest[self.peaks : 2 * self.peaks]
         atoms = rest[2 * self.peaks :]
         if not self.peaks:

@@ -37,8 +37,12 @@ class Reading:
 
     Attributes
     ----------
-    theta
-        The placeholders for the parameters.
+    source
+        The PyMC model.
+    theta, observed
+        The placeholders for the parameters, and for the arrays of one data set.
+    potentials
+        The Potentials that belong to the likelihood.
     terms, latent
         The observed variables, and the random effects.
     point
@@ -53,9 +57,9 @@ class Reading:
         potentials: Mapping[str, str] | None = None,
         censoring: Any = None,
     ) -> None:
-        self._source = model
-        self._potentials, self._prior_potentials = roles.split_potentials(model, potentials)
-        if not model.observed_RVs and not self._potentials:
+        self.source = model
+        self.potentials, self._prior_potentials = roles.split_potentials(model, potentials)
+        if not model.observed_RVs and not self.potentials:
             raise InputError(
                 "The model has no data. Give at least one variable observed= values; for a "
                 "coverage study, any valid values of the right shape will do."
@@ -94,13 +98,13 @@ class Reading:
         self.terms = with_lags(model, terms, self.point)
         self._has_lags = self.terms != terms
         self._list_data()
-        self._extras = [potential.sum() for potential in self._rewired(self._potentials)]
+        self._extras = [potential.sum() for potential in self._rewired(self.potentials)]
         self.focus = translate(self.theta, pt.cast(self._rewired([expression])[0], "float64"))
 
     def _assign_roles(self, values: dict[Variable, Array], random: Any) -> list[Variable]:
         """Settle which free variables are parameters, and return those to be integrated out."""
-        model = self._source
-        inputs = [x for rv in model.observed_RVs for x in rv.owner.inputs] + self._potentials
+        model = self.source
+        inputs = [x for rv in model.observed_RVs for x in rv.owner.inputs] + self.potentials
         named = roles.random_effects(model, inputs, values, random) + missing.imputed(model)
         effects = [rv for rv in missing.imputed(model) if missing.is_tied(rv)]
         while fresh := [
@@ -115,7 +119,7 @@ class Reading:
         return [rv for rv in model.free_RVs if rv in effects]
 
     def _require_parameters(self, focus: Variable, effects: list[Variable]) -> None:
-        for rv in sources([focus], self._source.free_RVs):
+        for rv in sources([focus], self.source.free_RVs):
             if rv in effects:
                 raise NotIdentifiedError(
                     f"The focus {self.focus_name!r} involves {rv.name!r}, which is a random effect "
@@ -130,7 +134,7 @@ class Reading:
 
     def _parameter(self, rv: Variable, values: dict[Variable, Array]) -> Parameter:
         earlier = {x: self._placeholders[x] for x in self._free[: self._free.index(rv)]}
-        return read_parameter(self._source, rv, values, earlier)
+        return read_parameter(self.source, rv, values, earlier)
 
     def _check_size(self, observed: int) -> None:
         count = self.space.size
@@ -144,8 +148,8 @@ class Reading:
     def _term(self, rv: Variable, moving: list[Variable]) -> Term:
         value = self._placeholders[rv]
         if not missing.is_partial(rv):
-            return Term(rv.name, self._given_others(rv), value, self.point[value], moving)
-        whole = self._given_others(rv.owner.inputs[0])
+            return Term(rv.name, self.given_others(rv), value, self.point[value], moving)
+        whole = self.given_others(rv.owner.inputs[0])
         if not missing.is_tied(rv):
             return Term(rv.name, missing.own_part(rv, whole), value, self.point[value], moving)
         gaps = missing.mask_of(rv), self._placeholders[rv.owner.outputs[1]]
@@ -174,22 +178,23 @@ class Reading:
         """Which units were censored is part of a data set, after the observed variables."""
         pairs = [(term.value, term) for term in self.terms]
         pairs += [(term.censoring.flags, term) for term in self.terms if term.censoring]
-        self._values = [value for value, _ in pairs]
-        self.observed_names = tuple(value.name for value in self._values)
-        self.observed_axes = tuple(axes_of(self._source, t.name, t.data.shape) for _, t in pairs)
+        self.observed = [value for value, _ in pairs]
+        self.observed_names = tuple(value.name for value in self.observed)
+        self.observed_axes = tuple(axes_of(self.source, t.name, t.data.shape) for _, t in pairs)
         # A likelihood made only of Potentials still needs something to carry a batch axis.
-        self.data = tuple(self.point[value] for value in self._values) or (np.zeros(1),)
+        self.data = tuple(self.point[value] for value in self.observed) or (np.zeros(1),)
 
     def _rewired(self, outputs: list[Variable]) -> list[Variable]:
         return clone_replace(outputs, self._placeholders) if outputs else []
 
-    def _given_others(self, rv: Variable) -> Variable:
+    def given_others(self, rv: Variable) -> Variable:
+        """One of the model's variables, with placeholders for all that it depends on."""
         others = {old: new for old, new in self._placeholders.items() if old is not rv}
         return clone_replace([rv], others)[0]
 
     @cached_property
     def _inputs(self) -> list[Variable]:
-        return [*self.theta, *(self._values or [pt.dvector()])]
+        return [*self.theta, *(self.observed or [pt.dvector()])]
 
     def _of_data(self, outputs: Variable, *more: Variable) -> Function:
         return translate([*self._inputs, *more], outputs)

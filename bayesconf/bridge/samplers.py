@@ -14,7 +14,7 @@ from pytensor.tensor.random.type import RandomType
 
 from bayesconf._types import Array, Function
 from bayesconf.bridge import distributions
-from bayesconf.bridge.graphs import Evaluator, evaluate, has_loop, leaves, sources, stored_value
+from bayesconf.bridge.graphs import Draw, evaluate, has_loop, leaves, sources, stored_value
 from bayesconf.bridge.terms import Term, by_element
 from bayesconf.bridge.translate import Interpreter, translate
 from bayesconf.errors import InputError, NotApplicableError, UnsupportedModelError
@@ -22,18 +22,6 @@ from bayesconf.likelihood import kernels
 from bayesconf.likelihood.batching import map_rows
 
 Values = Mapping[Variable, Array]
-
-
-class _Draw:
-    """A random graph, evaluated with generators of our own. The model's generators rest."""
-
-    def __init__(self, rv: Variable) -> None:
-        self._generators = [leaf for leaf in leaves([rv]) if isinstance(leaf.type, RandomType)]
-        self._evaluator = Evaluator([rv], self._generators)
-
-    def __call__(self, given: Values, rng: np.random.Generator) -> Array:
-        streams = dict(zip(self._generators, rng.spawn(len(self._generators)), strict=True))
-        return np.asarray(self._evaluator({**given, **streams})[0])
 
 
 class _Looping:
@@ -98,16 +86,16 @@ class Sampler:
         return settled.ravel()
 
     @cached_property
-    def _whole(self) -> _Draw:
+    def _whole(self) -> Draw:
         block = change_dist_size(self.term.rv, (self._count,), expand=True)
-        return _Draw(distributions.mended(block, self.term.rv))
+        return Draw([distributions.mended(block, self.term.rv)])
 
     @cached_property
-    def _single(self) -> _Draw:
-        return _Draw(self.term.rv)
+    def _single(self) -> Draw:
+        return Draw([self.term.rv])
 
     @cached_property
-    def _flat(self) -> tuple[_Draw, dict[Variable, Variable], Variable, Function] | None:
+    def _flat(self) -> tuple[Draw, dict[Variable, Variable], Variable, Function] | None:
         """The family with axes (data set, element), and what each of its parameters is."""
         axes, parameters, length = len(self.term.elements), {}, pt.lscalar()
 
@@ -126,7 +114,7 @@ class Sampler:
         except NotImplementedError:
             return None
         varying = [x for slot, x in parameters.items() if slot.type.shape[0] is None]
-        return _Draw(rv), parameters, length, self._in_blocks(varying)
+        return Draw([rv]), parameters, length, self._in_blocks(varying)
 
     def _by_elements(
         self, fixed: Values, blocks: Values, count: int, rng: np.random.Generator, wanted: Any
@@ -138,7 +126,7 @@ class Sampler:
         for slot, x in parameters.items():
             value = next(varying) if slot.type.shape[0] is None else evaluate([x], fixed)[0][None]
             given[slot] = value if slot.type.shape[1] == 1 else value[:, wanted]
-        return draw(given, rng)
+        return np.asarray(draw(given, rng)[0])
 
     @cached_property
     def _looping(self) -> "_Looping | None":
@@ -158,16 +146,19 @@ class Sampler:
         self, fixed: Values, blocks: Values, count: int, rng: np.random.Generator
     ) -> Array:
         each = ({**fixed, **{x: blocks[x][row] for x in self.parents}} for row in range(count))
-        return np.stack([self._single(given, rng) for given in each])
+        return np.stack([self._single(given, rng)[0] for given in each])
 
     def _together(self, fixed: Values, count: int, rng: np.random.Generator) -> Array:
         given = {**fixed, self._count: np.array(count)}
         if not distributions.is_custom(self.term.rv):
-            return self._whole(given, rng)
+            return np.asarray(self._whole(given, rng)[0])
         # A user's function may have been written for one data set at a time.
         if self._is_elementwise:
             try:
-                if (block := self._whole(given, rng)).shape == (count, *self.term.shape):
+                if (block := np.asarray(self._whole(given, rng)[0])).shape == (
+                    count,
+                    *self.term.shape,
+                ):
                     return block
             except (ValueError, TypeError, IndexError):
                 pass

@@ -20,7 +20,7 @@ from pytensor.graph.replace import clone_replace
 
 from bayesconf.bridge import distributions
 from bayesconf.bridge.families import log_odds, standard_form
-from bayesconf.bridge.graphs import op_name
+from bayesconf.bridge.graphs import behind
 
 
 def _stirling(x: Variable) -> Variable:
@@ -45,22 +45,14 @@ def _log_factorial(y: Variable) -> Variable:
     return value
 
 
-def _behind(link: str, x: Variable) -> Variable | None:
-    """The argument of an inverse link function, if x is one."""
-    if op_name(x) == "DimShuffle":
-        inner = _behind(link, x.owner.inputs[0])
-        return None if inner is None else x.owner.op(inner)
-    return x.owner.inputs[0] if op_name(x) == link else None
-
-
 def _bernoulli(y: Variable, p: Variable) -> Variable | None:
-    if (odds := _behind("Sigmoid", p)) is None:
+    if (odds := behind("Sigmoid", p)) is None:
         return None
     return pt.switch((y < 0) | (y > 1), -np.inf, -pt.softplus((1 - 2 * y) * odds))
 
 
 def _binomial(y: Variable, n: Variable, p: Variable) -> Variable | None:
-    if (odds := _behind("Sigmoid", p)) is None:
+    if (odds := behind("Sigmoid", p)) is None:
         return None
     ways = _log_factorial(pt.cast(n, "float64")) - _log_factorial(y) - _log_factorial(n - y)
     # Counting the rarer outcome keeps every digit when the other is nearly certain.
@@ -71,7 +63,7 @@ def _binomial(y: Variable, n: Variable, p: Variable) -> Variable | None:
 
 
 def _poisson(y: Variable, mean: Variable) -> Variable:
-    if (log_mean := _behind("Exp", mean)) is not None:
+    if (log_mean := behind("Exp", mean)) is not None:
         value = pt.switch(y > 0, y * log_mean, 0.0) - mean
     else:
         value = check_parameters(pt.switch(y > 0, y * pt.log(mean), 0.0) - mean, mean >= 0)

@@ -62,7 +62,7 @@ def _extended(
     graph: GraphModel, term: Term, changes: dict[Variable, Array]
 ) -> tuple[Variable, Any]:
     """The declared distribution, with one more row in the series and in each given covariate."""
-    model = graph._source
+    model = graph.source
     stored = model.rvs_to_values[model[term.name]]
     store = store_of(stored)
     if not isinstance(store, SharedVariable) or store.ndim != 1:
@@ -85,5 +85,5 @@ def _extended(
         old: pytensor.shared(np.concatenate([old.get_value(), x]) if x.ndim else x)
         for old, x in changes.items()
     }
-    rv = clone_replace([graph._given_others(model[term.name])], new | {store: filled})[0]
+    rv = clone_replace([graph.given_others(model[term.name])], new | {store: filled})[0]
     return change_dist_size(rv, longer.shape), longer.shape

@@ -22,7 +22,7 @@ def climb(
 
     def evaluate(z: Array, rows: Array) -> tuple[Array, Array, Array]:
         z = z if target is None else focus.retract(z, target[rows])
-        subset = data if len(rows) == len(start) else kernels.take(data, rows)
+        subset = kernels.picked(data, rows)
         value, slope = kernels.gradients(model.loglik, frame, z, subset, cost=model.cost)
         if target is not None:
             normal = focus.gradient(z)[1]

@@ -29,10 +29,14 @@ def _unflatten(rows: Array, like: Data) -> Data:
     return tuple(part.reshape(-1, *x.shape[1:]) for part, x in parts)
 
 
-def _as_keys(rows: Array) -> Array:
-    """A 64-bit hash of each row. A collision would only add to the probability left out."""
-    rng = np.random.default_rng(0)
-    return np.asarray(rows @ rng.integers(-(2**63), 2**63, rows.shape[1]))
+def hashed(rows: Array, seed: int = 0) -> Array:
+    """63 bits for each row of counts: a random linear form, scrambled as in SplitMix64."""
+    keys = np.random.default_rng(seed).integers(2**64, size=rows.shape[1], dtype=np.uint64)
+    mixed = np.einsum("ij,j->i", rows.astype(np.int64, copy=False).view(np.uint64), keys)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(factor)
+    return np.asarray(mixed >> np.uint64(1), dtype=np.int64)
 
 
 def _too_many(mass: float) -> InputError:
@@ -62,8 +66,8 @@ def _spread(
         chosen = chosen[np.argsort(-mass[chosen])[: max(_MAX_NUMBERS // moves.size, 1)]]
         is_open[chosen] = False
         near = (rows[chosen, None] + moves).reshape(-1, rows.shape[1])
-        keys, first = np.unique(_as_keys(near), return_index=True)
-        near = near[first[~np.isin(keys, _as_keys(rows), assume_unique=True)]]
+        keys, first = np.unique(hashed(near), return_index=True)
+        near = near[first[~np.isin(keys, hashed(rows), assume_unique=True)]]
         more = probability(near)
         rows, mass = np.concatenate([rows, near[more > 0]]), np.append(mass, more[more > 0])
         is_open = np.append(is_open, np.ones(len(rows) - len(is_open), dtype=bool))

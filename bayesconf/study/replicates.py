@@ -9,7 +9,7 @@ from bayesconf._types import Array, Data
 from bayesconf.errors import InputError
 from bayesconf.likelihood import kernels
 from bayesconf.likelihood.model import Model
-from bayesconf.study.enumeration import enumerate_outcomes, flatten
+from bayesconf.study.enumeration import enumerate_outcomes, flatten, hashed
 from bayesconf.study.sources import Source
 
 _PILOT = 128
@@ -50,16 +50,7 @@ class Replicates:
 
     def _seeded_by_data(self, data: Data, psi: Array) -> Batch:
         """Equal data sets get equal seeds, so that it does not matter which of them is fitted."""
-        values = flatten(data).astype(np.int64, copy=False).view(np.uint64)
-        keys = np.random.default_rng(self._seed).integers(
-            2**64, size=values.shape[1], dtype=np.uint64
-        )
-        # A random linear form modulo 2^64, scrambled as in SplitMix64.
-        mixed = np.einsum("ij,j->i", values, keys)
-        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-            mixed ^= mixed >> np.uint64(shift)
-            mixed *= np.uint64(factor)
-        return Batch(data, psi, (mixed >> np.uint64(1)).astype(np.int64))
+        return Batch(data, psi, hashed(flatten(data), self._seed))
 
     @cached_property
     def pilot(self) -> Batch:

@@ -233,7 +233,60 @@ def proportions(scale):
     )
 
 
-TUNED = {f.__name__: f for f in (gamma, logistic, poisson, weibull, mixed, length)}
+def kinetics(scale):
+    """A Michaelis-Menten curve with normal errors; the focus is the half-saturating dose."""
+    dose = np.tile(np.geomspace(0.1, 8, 12), 2 * scale)
+
+    def declare(pm, y):
+        mean = pm.HalfFlat("top") * dose / (pm.Uniform("psi", 0, 20) + dose)
+        pm.Normal("y", mean, pm.HalfFlat("sigma"), observed=y)
+
+    def loglik(m, p, y):
+        errors = (y - m.exp(p[1]) * dose / (m.exp(p[0]) + dose)) * m.exp(-p[2])
+        return -(errors**2).sum() / 2 - len(dose) * p[2]
+
+    def log_prior(m, p):
+        first = dose / (m.exp(p[0]) + dose)
+        second = first / (m.exp(p[0]) + dose)
+        volume = (first**2).sum() * (second**2).sum() - (first * second).sum() ** 2
+        return m.log(volume) / 2 + p[0] + 2 * p[1] - 2 * p[2]
+
+    return Workload(
+        declare,
+        {"psi": 1.0, "top": 10.0, "sigma": 0.7},
+        lambda rng: rng.normal(10 * dose / (1 + dose), 0.7),
+        np.log([1.0, 10.0, 0.7]),
+        loglik,
+        log_prior,
+    )
+
+
+def maxima(scale):
+    """Gumbel maxima with a trend; the focus is the level that one in fifty exceeds at the end."""
+    time, reach = np.linspace(-1, 0, 50 * scale), -np.log(-np.log(0.98))
+
+    def declare(pm, y):
+        level, spread = pm.Flat("level"), pm.HalfFlat("spread")
+        pm.Deterministic("psi", level + reach * spread)
+        pm.Gumbel("y", level + pm.Flat("trend") * time, spread, observed=y)
+
+    def loglik(m, p, y):
+        w = (y - p[0] - p[1] * time) * m.exp(-p[2]) + reach
+        return -(w + m.exp(-w)).sum() - len(time) * p[2]
+
+    return Workload(
+        declare,
+        {"level": 4.0, "trend": 0.3, "spread": 0.2},
+        lambda rng: rng.gumbel(4 + 0.3 * time, 0.2),
+        np.array([4 + 0.2 * reach, 0.3, np.log(0.2)]),
+        loglik,
+        lambda m, p: -2 * p[2],
+    )
+
+
+TUNED = {
+    f.__name__: f for f in (gamma, logistic, poisson, weibull, mixed, length, student, proportions)
+}
 #: These were first run after the tuning was over.
-HELD_OUT = {f.__name__: f for f in (student, proportions)}
+HELD_OUT = {f.__name__: f for f in (kinetics, maxima)}
 WORKLOADS = TUNED | HELD_OUT
