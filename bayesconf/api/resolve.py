@@ -69,7 +69,9 @@ def as_procedures(priors: Any, methods: Any) -> tuple[list[Prior], list[Method]]
     return chosen
 
 
-def read_model(model: Any, focus: Any, random: Any, potentials: Any, censoring: Any) -> Model:
+def read_model(
+    model: Any, focus: Any, random: Any, potentials: Any, censoring: Any = None
+) -> Model:
     if focus is None or (isinstance(focus, list | tuple) and any(f is None for f in focus)):
         raise InputError("The focus is None. Name the parameter of interest.")
     model, options = context_model(model), (random, potentials, censoring)

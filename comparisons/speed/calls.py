@@ -16,6 +16,7 @@ import tempfile
 import time
 import warnings
 from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -195,7 +196,7 @@ def timed(work, *makers, profiler=None):
     if profiler:
         with profiler:
             work(*inputs)
-        profiler.print(show_all=False)
+        profiler.print()
     else:
         work(*inputs)
     return time.process_time() + sum(os.times()[2:4]) - cpu, time.perf_counter() - wall
@@ -215,7 +216,7 @@ def main():
         for scale in options.scales:
             for name, *case in group(scale):
                 if any(re.search(pattern, name) for pattern in options.patterns):
-                    profiler = options.profile and __import__("pyinstrument").Profiler()
+                    profiler = options.profile and import_module("pyinstrument").Profiler()
                     rows.setdefault(name, []).extend(
                         [timed(*case), timed(*case, profiler=profiler)]
                     )
