@@ -3,8 +3,8 @@
     python comparisons/speed/calls.py [PATTERN ...] [--scales 1 10] [--profile]
 
 Patterns are regular expressions for the names of calls. Each row has the CPU and wall seconds of a
-first call and of a repeat, and the ratio of the repeats. A first call includes compilation, unless
-an earlier row or a disk cache has done it. Commands run in a new process each time.
+first call and of a repeat, and the ratio of the repeats' CPU times. A first call includes
+compilation, unless an earlier row or a disk cache has done it. Commands run in a new process.
 """
 
 import argparse
@@ -222,7 +222,7 @@ def main():
                     )
                     if scale == options.scales[-1]:
                         cells = "".join(f"{cpu:9.3f}{wall:7.2f}" for cpu, wall in rows[name])
-                        ratio = rows[name][-1][1] / rows[name][1][1]
+                        ratio = rows[name][-1][0] / rows[name][1][0]
                         print(f"{name:42}{cells}{ratio:8.1f}", flush=True)
 
 
