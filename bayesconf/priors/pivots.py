@@ -15,7 +15,7 @@ def of_information(function: Function, expectation: Expectation, frame: Frame, z
     return np.concatenate(
         [
             kernels.apply(
-                function, part, kernels.information(expectation, frame, part), cost=frame.size**3
+                function, part, kernels.information(expectation, frame, part), cost=frame.size**2
             )
             for part in np.array_split(z, 1 + z.size * frame.size // 2**20)
         ]
@@ -31,7 +31,7 @@ def log_pivots(
     a NaN. Small matrices are eliminated in line, which JAX vectorises across a batch.
     """
     vector = jnp.zeros(len(matrix)) if vector is None else vector
-    if len(matrix) > 6:
+    if len(matrix) > 10:
         factor = jnp.linalg.cholesky(matrix)
         pivots = jnp.diagonal(factor) ** 2
         form = jnp.square(solve_triangular(factor, vector, lower=True)).sum()
