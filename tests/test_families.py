@@ -182,5 +182,7 @@ def test_family(name):
     information = kernels.information(read.expectation, frame, z[:1])[0]
     assert (np.abs(information - products.mean(axis=0)) <= 4.5 * error + 1e-6).all()
     if read.expectation.is_exact:
-        crossed = kernels.canonical(read.expectation, frame, z[:1], z[:1])[1][0]
-        assert_allclose(crossed, information, rtol=1e-4, atol=1e-5)
+        phi, crossed = kernels.canonical(read.expectation, frame, z[:1], z[:1])
+        assert_allclose(crossed[0], information, rtol=1e-4, atol=1e-5)
+        if read.expectation.is_centred:
+            assert_allclose([0 * phi[0], *crossed[0]], [phi[0], *information], atol=1e-11)

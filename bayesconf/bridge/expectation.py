@@ -146,7 +146,7 @@ def _term_expectation(term: Term, point: Values) -> Expectation:
         Partial(_through, parameters, Partial(function, plan, guiding, logp))
         for function in (standard_cross, standard_diagonal)
     )
-    return Expectation(cross, diagonal, cost // 4, rule.size + count)
+    return Expectation(cross, diagonal, cost // 4, rule.size + count, is_centred=True)
 
 
 def expectation(terms: list[Term], point: Values) -> Expectation:
@@ -163,4 +163,5 @@ def added(parts: list[Expectation]) -> Expectation:
         None if None in diagonals else Partial(_sum, diagonals),
         sum(part.cross_cost for part in parts),
         sum(part.diagonal_cost for part in parts),
+        is_centred=all(part.is_centred for part in parts),
     )

@@ -155,10 +155,8 @@ class Sampler:
         # A user's function may have been written for one data set at a time.
         if self._is_elementwise:
             try:
-                if (block := np.asarray(self._whole(given, rng)[0])).shape == (
-                    count,
-                    *self.term.shape,
-                ):
+                block = np.asarray(self._whole(given, rng)[0])
+                if block.shape == (count, *self.term.shape):
                     return block
             except (ValueError, TypeError, IndexError):
                 pass

@@ -35,6 +35,8 @@ class Expectation:
     sampled: "Sampled | None" = None
     #: The name of the approximation, if `diagonal` is one.
     approximation: str | None = None
+    #: Whether at a = b the gradient in a is zero, and `diagonal` agrees to rounding error.
+    is_centred: bool = False
 
     @property
     def is_exact(self) -> bool:

@@ -75,7 +75,10 @@ class ModifiedRoot:
         """phi at the estimate, and log(|observed information|^(1/2) / |expected information|)."""
         profile, problem = self.profile, self.profile.problem
         z = profile.fit.z
-        phi, information = kernels.canonical(self._expectation, problem.frame, z, z)
+        if self._expectation.is_centred:
+            phi, information = 0 * z, kernels.information(self._expectation, problem.frame, z)
+        else:
+            phi, information = kernels.canonical(self._expectation, problem.frame, z, z)
         _, _, hessian = loglik_derivatives(problem.model, problem.frame, z, profile.data)
         return phi, 0.5 * _log_positive(-hessian, 1) - _log_positive(information, 1)
 

@@ -284,9 +284,7 @@ def maxima(scale):
     )
 
 
-TUNED = {
-    f.__name__: f for f in (gamma, logistic, poisson, weibull, mixed, length, student, proportions)
-}
+TUNED = (gamma, logistic, poisson, weibull, mixed, length, student, proportions)
 #: These were first run after the tuning was over.
-HELD_OUT = {f.__name__: f for f in (kinetics, maxima)}
-WORKLOADS = TUNED | HELD_OUT
+HELD_OUT = (kinetics, maxima)
+WORKLOADS = {f.__name__: f for f in TUNED + HELD_OUT}
