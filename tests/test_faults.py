@@ -164,3 +164,13 @@ def test_hidden_transform_and_fresh_data():
     assert both["profile"].interval() == approx((12.39344, 20.24638), abs=1e-5)
     assert both["jeffreys"].cdf([12.43165, 20.29140]) == approx([0.025, 0.975], abs=0.001)
     assert both["flat"].cdf([12.54141, 20.43164]) == approx([0.025, 0.975], abs=0.001)
+
+
+@pytest.mark.parametrize("count", [8, 110])
+def test_a_tail_that_turns_only_far_out_is_improper(count):
+    """As the shape goes to 1 / count, the Weibull likelihood falls only as 1 / scale."""
+    with pm.Model():
+        y = np.random.default_rng(0).weibull(1.5, count)
+        pm.Weibull("y", pm.HalfFlat("shape"), pm.HalfFlat("scale"), observed=y)
+        with pytest.raises(bc.ImproperPosteriorError, match="'scale' goes to inf"):
+            bc.posterior("shape", prior="flat")

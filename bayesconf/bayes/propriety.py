@@ -19,6 +19,8 @@ from bayesconf.results.status import Status
 #: The log of the factor by which the distance grows at each stage.
 _STRIDE = 2.0
 _STAGES = 14
+#: How far out a logarithm is followed at each stage. The last are for a fall that keeps slowing.
+_LOGS = np.append(_STRIDE * np.arange(_STAGES + 1), np.geomspace(40, 600, 8))
 #: A tail like x^(-1 - a) falls at the rate a. One with a below this counts as not integrable.
 _SLOWEST = 0.1
 #: A tail is not followed once its log density is this far down, where the density underflows.
@@ -88,11 +90,12 @@ def _follow(target: Target, rows: Array, modes: Optimum, normal: Array, is_log: 
     origin, unit = dot(modes.z, normal), np.sqrt(variance)
     z, slope, distance = modes.z.copy(), toward / variance[:, None], np.zeros(count)
     height, rate = np.full(count, np.nan), np.full(count, np.nan)
-    leak, live = np.zeros_like(z), np.arange(count)
+    leak, live, middle = np.zeros_like(z), np.arange(count), 0.0
     # Logarithms that follow a distance grow by a constant at each stage.
     longest = np.where(is_log[:, None], np.inf, target.problem.frame.longest_step)
-    for stage in range(1, _STAGES + 1):
-        reach = np.where(is_log, _STRIDE * stage, unit * np.exp(_STRIDE * stage))[live]
+    for stage in range(1, len(_LOGS)):
+        stride = _LOGS[stage] - _LOGS[stage - 1]
+        reach = np.where(is_log, _LOGS[stage], unit * np.exp(_STRIDE * stage))[live]
         held = np.column_stack([normal[live], origin[live] + reach])
         move = slope[live] * (reach - distance[live])[:, None]
         move = np.clip(move, -longest[live], longest[live])
@@ -103,7 +106,11 @@ def _follow(target: Target, rows: Array, modes: Optimum, normal: Array, is_log: 
         with np.errstate(invalid="ignore", divide="ignore"):
             width = np.linalg.slogdet(bordered(best.curvature, normal[live], normal[live]))[1]
             now = best.value - 0.5 * width + np.where(is_log[live], 0.0, np.log(reach))
-            fall = (height[live] - now) / _STRIDE
+            fall = (height[live] - now) / stride
+            # A power of the logarithm slows the fall towards this limit, far beyond any data.
+            before, middle = middle, stride / np.log(_LOGS[stage] / _LOGS[stage - 1])
+            limit = (fall * middle - rate[live] * before) / (middle - before)
+        is_slowing = is_log[live] & (fall > _SLOWEST) & (limit < _SLOWEST)
         known = (best.status == Status.OK) & np.isfinite(now)
         level = known & (fall < _SLOWEST)
         # A second mode also stops the fall, so only a tail that stays level counts.
@@ -120,7 +127,7 @@ def _follow(target: Target, rows: Array, modes: Optimum, normal: Array, is_log: 
         plunging |= known & (best.value < modes.value[live] - _DEPTH)
         slope[live] = (best.z - z[live]) / (reach - distance[live])[:, None]
         z[live], distance[live], height[live], rate[live] = best.z, reach, now, fall
-        live = live[known & ~steady & ~plunging]
+        live = live[known & ~plunging & (is_slowing | ~steady & (stage < _STAGES))]
         if not len(live):
             break
     return leak
