@@ -1,7 +1,7 @@
 """The likelihood with its random effects integrated out, as a function that JAX can trace."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import product
 from typing import Any
@@ -16,7 +16,7 @@ from bayesconf._types import Array, Function, Tensor
 from bayesconf.likelihood.blocks import Layout, Point, Root, times
 
 #: Gauss-Hermite nodes along each axis, by the number of effects in a block.
-NODES = {1: 21, 2: 9, 3: 5}
+NODES, _FEWER_NODES = {1: 21, 2: 9, 3: 5}, {1: 9, 2: 5, 3: 4}
 _ITERATIONS = 150
 _LOG_ROOT = 0.5 * np.log(2 * np.pi)
 
@@ -53,6 +53,11 @@ class Marginal:
         """Roughly how many evaluations of the joint density one of the marginal costs."""
         hessian = 2 * (1 + self.layout.width + self.layout.border)
         return hessian if self.is_normal else 3 * hessian + self.nodes**self.layout.width
+
+    @property
+    def coarse(self) -> "Marginal":
+        """With the fewer nodes that will do beside the error of a simulation."""
+        return replace(self, nodes=min(self.nodes, _FEWER_NODES.get(self.layout.width, 1)))
 
     def __call__(self, theta: Any, data: Any) -> Tensor:
         layout = self.layout

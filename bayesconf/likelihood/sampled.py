@@ -8,6 +8,7 @@ from bayesconf._types import Array, Data
 from bayesconf.errors import InputError
 from bayesconf.likelihood import kernels
 from bayesconf.likelihood.frame import Frame
+from bayesconf.likelihood.marginal import Marginal
 from bayesconf.likelihood.model import Model
 
 #: The most numbers kept from earlier simulations.
@@ -30,7 +31,8 @@ class Sampled:
 
     def _scores(self, frame: Frame, z: Array, data: Data) -> tuple[Array, Array]:
         points, model = np.repeat(z[None], len(data[0]), axis=0), self._model
-        return kernels.gradients(model.loglik, frame, points, data, cost=model.cost)
+        loglik = model.loglik.coarse if isinstance(model.loglik, Marginal) else model.loglik
+        return kernels.gradients(loglik, frame, points, data, cost=model.cost)
 
     def _simulate(self, frame: Frame, z: Array, count: int, seed: int) -> tuple[Data, Array, Array]:
         data = self._model.simulate(frame.theta(z, np), count, np.random.default_rng([seed, 2]))
