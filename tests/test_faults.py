@@ -14,6 +14,7 @@ from cases.awkward import (
     underdispersed,
     uniform,
 )
+from scipy import special
 
 import bayesconf as bc
 
@@ -174,3 +175,15 @@ def test_a_tail_that_turns_only_far_out_is_improper(count):
         pm.Weibull("y", pm.HalfFlat("shape"), pm.HalfFlat("scale"), observed=y)
         with pytest.raises(bc.ImproperPosteriorError, match="'scale' goes to inf"):
             bc.posterior("shape", prior="flat")
+
+
+def test_a_tail_that_falls_as_a_power_of_a_logarithm_is_proper():
+    """That of a gamma rate near zero. The shape's posterior has a density in closed form."""
+    y = np.array([3.0, 5, 7, 18, 43, 85])
+    with pm.Model():
+        pm.Gamma("y", pm.HalfFlat("shape"), pm.HalfFlat("rate"), observed=y)
+        found = bc.posterior("shape", prior="jeffreys", random_seed=1)
+    a = np.linspace(1e-4, 8, 80_000)
+    logs = a * np.log(y / y.sum()).sum() + special.gammaln(6 * a) - 6 * special.gammaln(a)
+    density = np.exp(logs) * np.sqrt(a * special.polygamma(1, a) - 1)
+    assert_allclose(found.cdf(0.7), density[a < 0.7].sum() / density.sum(), atol=0.002)

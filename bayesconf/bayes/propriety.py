@@ -110,9 +110,9 @@ def _follow(target: Target, rows: Array, modes: Optimum, normal: Array, is_log: 
             # A power of the logarithm slows the fall towards this limit, far beyond any data.
             before, middle = middle, stride / np.log(_LOGS[stage] / _LOGS[stage - 1])
             limit = (fall * middle - rate[live] * before) / (middle - before)
-        is_slowing = is_log[live] & (fall > _SLOWEST) & (limit < _SLOWEST)
+        is_slowing = is_log[live] & (fall > 0) & (limit < -_SLOWEST)
         known = (best.status == Status.OK) & np.isfinite(now)
-        level = known & (fall < _SLOWEST)
+        level = known & (fall < (_SLOWEST if stage <= _STAGES else 0.0))
         # A second mode also stops the fall, so only a tail that stays level counts.
         steady = (
             known & (stage >= 4) & (np.abs(fall - rate[live]) < 0.1 * np.maximum(abs(fall), 0.5))
