@@ -14,6 +14,7 @@ from cases.awkward import (
     underdispersed,
     uniform,
 )
+from numpy.testing import assert_allclose
 from scipy import special
 
 import bayesconf as bc
