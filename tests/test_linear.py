@@ -114,3 +114,16 @@ def test_a_regression_on_timestamps_has_students_interval():
     fit = stats.linregress(np.arange(N), Y)
     reach = fit.stderr * np.sqrt((N - 2) * np.expm1(stats.chi2(1).ppf(0.95) / N))
     assert_allclose(found, [fit.slope - reach, fit.slope + reach], rtol=1e-5)
+
+
+def test_crossed_effects_with_known_errors_that_are_whole_numbers():
+    rows, columns, errors = np.arange(N) % 20, np.arange(N) // 20, 10 + np.arange(N) % 7
+
+    def crossed(a, b, c, d, declare):
+        u, v = pm.Normal("u", a, c, shape=20), pm.Normal("v", 0, d, shape=12)
+        return u[rows] + v[columns] + b * X, errors
+
+    found = information(read(crossed), {"a": 1.0, "b": 1.0, "c": 2.0, "d": 3.0})
+    covariance = 4 * same(rows) + 9 * same(columns) + np.diag(errors**2)
+    design = np.column_stack([np.ones(N), X])
+    assert_allclose(found[:2, :2], design.T @ np.linalg.solve(covariance, design), rtol=1e-8)

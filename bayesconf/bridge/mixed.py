@@ -157,7 +157,7 @@ def mixed_expectation(
     predictors = translate([*theta, vector], pt.concatenate([x.ravel() for x in parts.values()]))
     precisions = None
     if is_exact:
-        each = [distributions.arguments(given[t])[1] ** -2 + np.zeros(t.shape) for t in parts]
+        each = [(distributions.arguments(given[t])[1] + np.zeros(t.shape)) ** -2 for t in parts]
         precisions = translate(theta, pt.concatenate([x.ravel() for x in each]))
     layout, generic = effects.layout, tuple(point[x] for x in theta)
     rows, columns = sparsity(predictors, generic, effects.generic, ends[-1]).nonzero()
