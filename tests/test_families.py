@@ -186,3 +186,41 @@ def test_family(name):
         assert_allclose(crossed[0], information, rtol=1e-4, atol=1e-5)
         if read.expectation.is_centred:
             assert_allclose([0 * phi[0], *crossed[0]], [phi[0], *information], atol=1e-11)
+
+
+@pytest.mark.parametrize("name", ["t", "skewnorm", "nbinom"])
+def test_the_canonical_parameter_is_a_covariance(name):
+    """That of the score at a with the log-likelihood at b, here summed over a fine grid."""
+    x = np.array([-1.0, 0.5, 2.0])
+    declare, law, y = {
+        "t": (
+            lambda m, s, y: pm.StudentT("y", 5, mu=m, sigma=s, observed=y),
+            lambda m, s: stats.t(5, m, s).logpdf,
+            np.linspace(-300, 300, 60_001),
+        ),
+        "skewnorm": (
+            lambda m, s, y: pm.SkewNormal("y", alpha=m, mu=0, sigma=s, observed=y),
+            lambda m, s: stats.skewnorm(m, 0, s).logpdf,
+            np.linspace(-15, 15, 3001),
+        ),
+        "nbinom": (
+            lambda m, s, y: pm.NegativeBinomial("y", mu=pm.math.exp(m), alpha=s, observed=y),
+            lambda m, s: stats.nbinom(s, s / (s + np.exp(m))).logpmf,
+            np.arange(400),
+        ),
+    }[name]
+    with pm.Model() as model:
+        declare(pm.Flat("a") * x, pm.HalfFlat("b"), [1, 0, 2])
+
+    def cross(a, b):
+        first, second = (law(u[0] * x, np.exp(u[1]))(y[:, None]) for u in (a, b))
+        return (np.exp(first) * second).sum() * (y[1] - y[0])
+
+    read, a, b = GraphModel(model, "a"), np.array([0.4, 0.2]), np.array([0.7, -0.1])
+    frame = Frame.at(read.space, np.zeros(2), np.ones(2))
+    phi = kernels.canonical(read.expectation, frame, np.stack([a, a]), np.stack([a, b]))[0]
+    slopes = [
+        cross(a + h, b) - cross(a - h, b) - cross(a + h, a) + cross(a - h, a)
+        for h in 1e-4 * np.eye(2)
+    ]
+    assert_allclose(phi[1] - phi[0], np.array(slopes) / 2e-4, rtol=1e-5)

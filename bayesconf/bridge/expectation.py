@@ -20,8 +20,8 @@ from bayesconf.bridge.integrals import (
     Plan,
     by_formula,
     by_quadrature,
-    standard_cross,
-    standard_diagonal,
+    scored_cross,
+    scored_diagonal,
 )
 from bayesconf.bridge.quadrature import LOCATION_SCALE, flatten_guide, guide_for
 from bayesconf.bridge.searching import searching_guide
@@ -123,30 +123,45 @@ def _term_expectation(term: Term, point: Values) -> Expectation:
         spread = [pt.cast(x, "float64") + np.zeros(shape) for x in map(pt.as_tensor, numbers)]
         guiding = translate(inputs, spread)
         rows = 1 if is_common else count
-    active = tuple(i for i, value in enumerate(values) if sources([value], term.theta))
-    plan = Plan(count, None, rule, active, LOCATION_SCALE.get(name, (0, 0)))
+    moving = [x for x in values if x.dtype.startswith("float") and sources([x], term.theta)]
+    active = tuple(k for k, x in enumerate(values) if x in moving)
+    plan = Plan(count, None, rule, active, LOCATION_SCALE[name] if is_standard else ())
     parameters = translate(term.theta, values)
-    cross = Partial(_through, parameters, Partial(by_quadrature, plan, guiding, logp))
+    cross, scored, diagonal = (
+        Partial(_through, parameters, Partial(function, plan, guiding, logp))
+        for function in (by_quadrature, scored_cross, scored_diagonal)
+    )
     cost = rule.size * rows * (2 if guide is None else 1)
     if guide is None:
         theta = tuple(point[x][None] for x in term.theta)
         if not np.isfinite(kernels.apply(cross, theta, theta, cost=cost)).all():
             return UNKNOWN
-    if (form := information_form(rv)) is not None:
-        closed = Partial(by_formula, Plan(count, form[0]))
-        diagonal = Partial(_through, translate(term.theta, form[1]), closed)
-        return Expectation(cross, diagonal, cost, 12 * rows)
-    if (diagonal := zero_diagonal(term)) is not None:
-        return Expectation(cross, diagonal, cost, 12 * rows)
-    if name == "Censored" and (diagonal := censored_diagonal(term)) is not None:
-        return Expectation(cross, diagonal, cost, 4 * rows)
-    if not is_standard:
-        return Expectation(cross, as_diagonal(cross), cost, cost)
-    cross, diagonal = (
-        Partial(_through, parameters, Partial(function, plan, guiding, logp))
-        for function in (standard_cross, standard_diagonal)
-    )
-    return Expectation(cross, diagonal, cost // 4, rule.size + count, is_centred=True)
+    found = Expectation(cross, as_diagonal(cross), cost, cost)
+    if is_standard:
+        found = Expectation(scored, diagonal, cost // 4, rule.size + count, is_centred=True)
+    elif _is_elementwise(rv):
+        found = Expectation(scored, diagonal, cost, cost, is_centred=True)
+    if (quick := _quick_diagonal(term)) is None:
+        return found
+    return Expectation(found.cross, quick, cost, (4 if name == "Censored" else 12) * rows)
+
+
+def _is_elementwise(rv: Variable) -> bool:
+    """Whether each observation takes one number from each parameter."""
+    if distributions.is_custom(rv) or distributions.family(rv) in ("Mixture", "Hurdle"):
+        return False
+    parts = filter(distributions.is_random, distributions.arguments(rv))
+    return all(map(_is_elementwise, parts))
+
+
+def _quick_diagonal(term: Term) -> Function | None:
+    """A formula or a table for the information alone."""
+    if (form := information_form(term.rv)) is not None:
+        closed = Partial(by_formula, Plan(prod(term.elements), form[0]))
+        return Partial(_through, translate(term.theta, form[1]), closed)  # type: ignore[no-any-return]
+    if distributions.family(term.rv) == "Censored":
+        return censored_diagonal(term)
+    return zero_diagonal(term)
 
 
 def expectation(terms: list[Term], point: Values) -> Expectation:

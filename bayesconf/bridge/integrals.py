@@ -1,7 +1,8 @@
 """K(a, b) for one observed variable, as a function of its distribution's own parameters."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -26,7 +27,8 @@ class Plan:
     rule: Rule | None = None
     #: The parameters that move with theta.
     active: tuple[int, ...] = ()
-    location_scale: tuple[int, int] = (0, 0)
+    #: The positions of the location and the scale, if the family has them.
+    location_scale: tuple[int, ...] = ()
 
 
 def _total(plan: Plan, each: Tensor) -> Tensor:
@@ -68,56 +70,63 @@ def _firsts(arrays: Parameters) -> list[Tensor]:
     return [jnp.ravel(x)[0].reshape((1,) * jnp.ndim(x)).astype(float) for x in arrays]
 
 
-def _standard_scores(
-    plan: Plan, guide: Function, logp: Function, at: Parameters
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """At location 0 and scale 1: nodes, probabilities, log densities and scores."""
-    standard = _firsts(at)
-    for value, k in enumerate(plan.location_scale):
-        standard[k] = np.full(standard[k].shape, float(value))
-    y, weights = _nodes(plan, lambda x: _firsts(guide(x)), logp, tuple(standard))
-    density = partial(jax.vmap(logp, in_axes=(0, None)), y)
-    scores = jnp.stack([x.ravel() for x in _slopes(density, tuple(standard), plan.active)], axis=1)
-    return y, weights.ravel(), density(tuple(standard)), scores - weights.ravel() @ scores
+@dataclass(frozen=True)
+class _Scores:
+    """Nodes along a first axis, with their probabilities, log densities and scores."""
+
+    y: Tensor
+    weights: Tensor
+    heights: Tensor
+    #: One for each active parameter, and the change in that parameter which it is for.
+    scores: list[Tensor]
+    units: list[Any]
+
+    @classmethod
+    def at(cls, plan: Plan, guide: Function, logp: Function, at: Parameters) -> "_Scores":
+        """In a location-scale family with one shape, one set of nodes serves every observation."""
+        pair = plan.location_scale
+        if pair and all(jnp.size(x) == 1 for k, x in enumerate(at) if k not in pair):
+            standard = _firsts(at)
+            for value, k in enumerate(pair):
+                standard[k] = np.full(standard[k].shape, float(value))
+            own = cls.at(
+                replace(plan, location_scale=()), lambda x: _firsts(guide(x)), logp, tuple(standard)
+            )
+            location, scale = (at[k] for k in pair)
+            units = [scale if k in pair else 1.0 for k in plan.active]
+            return replace(own, y=jax.vmap(lambda y: location + scale * y)(own.y), units=units)
+        y, weights = _nodes(plan, guide, logp, at)
+        density = partial(jax.vmap(logp, in_axes=(0, None)), y)
+        scores = [x - (weights * x).sum(0) for x in _slopes(density, at, plan.active)]
+        return cls(y, weights, density(at), scores, [1.0] * len(scores))
+
+    def gaps(self, plan: Plan, a: Parameters, b: Parameters) -> list[Tensor]:
+        return [(a[k] - b[k]) / unit for k, unit in zip(plan.active, self.units, strict=True)]
 
 
-def _has_one_shape(plan: Plan, at: Parameters) -> bool:
-    return all(jnp.size(x) == 1 for k, x in enumerate(at) if k not in plan.location_scale)
-
-
-def _gaps(plan: Plan, a: Parameters, b: Parameters, at: Parameters) -> list[Tensor]:
-    scale = at[plan.location_scale[1]]
-    return [(a[k] - b[k]) / (scale if k in plan.location_scale else 1.0) for k in plan.active]
-
-
-def standard_diagonal(
+def scored_diagonal(
     plan: Plan, guide: Function, logp: Function, a: Parameters, b: Parameters, at: Parameters
 ) -> Tensor:
-    """In a location-scale family with one shape, one quadrature serves every observation."""
-    if not _has_one_shape(plan, a):
-        return by_quadrature(plan, guide, logp, a, b)
-    _, weights, _, scores = _standard_scores(plan, guide, logp, at)
-    information, gaps = scores.T * weights @ scores, list(enumerate(_gaps(plan, a, b, at)))
+    """The information from the scores, for a family that is elementwise in its parameters."""
+    own = _Scores.at(plan, guide, logp, at)
+    pairs = list(zip(own.scores, own.gaps(plan, a, b), strict=True))
     # Differences that vanish at a = b keep the mixed derivative, and its own derivatives, exact.
-    return _total(plan, -0.5 * sum(information[i, j] * x * y for i, x in gaps for j, y in gaps))
+    each = sum((own.weights * s * t).sum(0) * x * y for s, x in pairs for t, y in pairs)
+    return _total(plan, -0.5 * each)
 
 
-def standard_cross(
+def scored_cross(
     plan: Plan, guide: Function, logp: Function, a: Parameters, b: Parameters
 ) -> Tensor:
     """The same for K, kept to first order in a and b, so that no node is differentiated twice."""
-    if not _has_one_shape(plan, a):
-        return by_quadrature(plan, guide, logp, a, b)
     true, other = stop_gradient((a, b))
-    y, weights, heights, scores = _standard_scores(plan, guide, logp, true)
-    location, scale = (true[k] for k in plan.location_scale)
+    own = _Scores.at(plan, guide, logp, true)
 
     def covariances(b: Parameters) -> Tensor:
-        ratios = jax.vmap(lambda y, own: logp(location + scale * y, b) - own, out_axes=-1)
-        return ratios(y, heights) @ (weights[:, None] * scores)
+        ratios = jax.vmap(lambda y, height: logp(y, b) - height)(own.y, own.heights)
+        return jnp.stack([(own.weights * score * ratios).sum(0) for score in own.scores], axis=-1)
 
     total = covariances(other)
     for k, slope in zip(plan.active, _slopes(covariances, other, plan.active), strict=True):
         total += slope * (b[k] - other[k])[..., None]
-    gaps = _gaps(plan, a, true, true)
-    return _total(plan, sum(gap * total[..., i] for i, gap in enumerate(gaps)))
+    return _total(plan, sum(gap * total[..., i] for i, gap in enumerate(own.gaps(plan, a, true))))
