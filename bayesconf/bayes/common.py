@@ -6,53 +6,27 @@ A replicate's is therefore evaluated at a few points, and found at the rest by o
 Each prior is evaluated once. A replicate that this does not serve well gets points of its own.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 import scipy.linalg
 from scipy import sparse
 
 from bayesconf._types import Array, Data
 from bayesconf.bayes.proposal import Proposal, standard_points
+from bayesconf.bayes.tables import BINS, Table
 from bayesconf.bayes.weights import NEEDED, WORTH, by_blocks, effective_size, normalise
 from bayesconf.likelihood import kernels
 from bayesconf.likelihood.sample import Sample
 from bayesconf.priors import Density
 from bayesconf.results.status import Status
 
-#: The sizes of the nested clouds, the points on which the space is found, and the focus's bins.
-_SIZES, _SCOUTS, _BINS = (2048, 8192, 32768), 512, 512
+#: The sizes of the nested clouds, and the points on which the space is found.
+_SIZES, _SCOUTS = (2048, 8192, 32768), 512
 _MOST_PARAMETERS, _HIGHEST_RANK, _FEWEST_PILOTS = 7, 72, 96
 #: The error allowed in a log-likelihood near the middle of the cloud.
 _TOLERANCE = 0.005
 #: The most mass that a posterior may have in the end bins, or on the outermost points.
 _AT_EDGES = 0.004
 _CHUNK = 2**17
-
-
-@dataclass(frozen=True)
-class Table:
-    """Distribution functions of the focus on one grid."""
-
-    edges: Array
-    #: The mass up to each edge, not yet normalised, and the column of each data set in it.
-    masses: Array
-    columns: Array
-
-    def at(self, t: Array, rows: Array) -> Array:
-        place, columns = np.interp(t, self.edges, np.arange(len(self.edges))), self.columns[rows]
-        left = np.minimum(place.astype(int), len(self.edges) - 2)
-        low, high = self.masses[left, columns], self.masses[left + 1, columns]
-        return np.asarray((low + (place - left) * (high - low)) / self.masses[-1, columns])
-
-    def inverse(self, shares: Array, rows: Array) -> Array:
-        columns = self.columns[rows, None]
-        wanted, left = shares * self.masses[-1, columns], np.zeros(shares.shape, dtype=int)
-        for step in _BINS >> np.arange(1, _BINS.bit_length()):
-            left += step * (self.masses[left + step, columns] < wanted)
-        low, high = self.masses[left, columns], self.masses[left + 1, columns]
-        place = left + (wanted - low) / np.maximum(high - low, 1e-300)
-        return np.asarray(np.interp(place, np.arange(len(self.edges)), self.edges))
 
 
 class Common:
@@ -148,7 +122,7 @@ class Common:
         for order in self._orders:
             count, own = len(order), each[order]
             outer = np.argsort(self._log_density[order])[: count // 256]
-            bins = np.append(1 + np.arange(count) // (count // _BINS), np.zeros_like(outer))
+            bins = np.append(1 + np.arange(count) // (count // BINS), np.zeros_like(outer))
             points = np.append(np.arange(count), outer)
             found.append((sparse.csr_array((own[points], (bins, points))), own**2))
         self._priors.append(found)
@@ -174,7 +148,7 @@ class Common:
         for tier, order in enumerate(self._orders):
             rows, waiting = rows[waiting.any(axis=0)], waiting[:, waiting.any(axis=0)]
             masses, squares = self._sums(tier, coefficients[rows])
-            t, width = self._t[order], len(order) // _BINS
+            t, width = self._t[order], len(order) // BINS
             edges = np.concatenate(
                 [t[:1], (t[width::width] + t[width - 1 : -1 : width]) / 2, t[-1:]]
             )
@@ -200,4 +174,4 @@ class Common:
             with np.errstate(over="ignore", invalid="ignore"):
                 masses[:, part] = binning @ np.exp(heights, out=heights)
                 squares[:, part] = squared @ np.square(heights, out=heights)
-        return masses.reshape(len(weights), _BINS + 1, count), squares
+        return masses.reshape(len(weights), BINS + 1, count), squares

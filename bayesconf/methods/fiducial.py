@@ -11,7 +11,8 @@ from jax.tree_util import Partial
 
 from bayesconf._types import Array, Data, Function, Tensor
 from bayesconf.bayes import posterior
-from bayesconf.bayes.replicates import Bayes, Marginals
+from bayesconf.bayes.replicates import Bayes
+from bayesconf.bayes.tables import Marginals
 from bayesconf.bayes.weights import effective_size, normalise
 from bayesconf.bridge.generating import motion
 from bayesconf.bridge.observations import Observations
