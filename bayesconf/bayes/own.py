@@ -66,7 +66,7 @@ class Plan:
         clouds = _shared(target, rows[:_PILOTS])
         z, log_ratio, t = clouds.points(np.arange(_PILOTS), 0, _PILOT_BLOCKS)
         first = slice(_BLOCK)
-        plan = cls(stand_in=StandIn.of(target, z[:, first], normalise(log_ratio[:, first])))
+        plan = cls(stand_in=StandIn.of(target, z[:, first], log_ratio[:, first]))
         weights = normalise(plan._weigh(target, z, log_ratio))
         if (sound := is_reliable(weights, 2 * NEEDED)).mean() < 0.7:
             return plan

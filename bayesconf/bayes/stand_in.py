@@ -9,6 +9,7 @@ from bayesconf.bayes.target import Target
 from bayesconf.bayes.weights import effective_size, normalise
 from bayesconf.likelihood.linalg import dot
 from bayesconf.priors import Density
+from bayesconf.priors.poles import Pole
 
 #: The spread allowed in the error of the log prior. No probability then moves by half of it.
 _TOLERANCE = 0.015
@@ -18,36 +19,40 @@ _LEAST_COST, _MOST_CURVED = 100, 30
 @dataclass(frozen=True)
 class StandIn:
     prior: Density
+    #: Any pole is kept as it is, and the quadratic is for the rest.
+    pole: Pole | None
     curvature: Array
     slope: Array
     #: Whether each replicate corrects the slope for itself, and not only the level.
     is_tilted: bool = False
 
     @classmethod
-    def of(cls, target: Target, z: Array, weights: Array) -> "StandIn | None":
+    def of(cls, target: Target, z: Array, log_ratio: Array) -> "StandIn | None":
         """From the clouds of a pilot; None unless it pays, and serves most of them."""
-        prior, size = target.prior, target.size
-        if prior.cost < _LEAST_COST or target.pole is not None:
+        prior, pole, size = target.prior, target.pole, target.size
+        if prior.cost < _LEAST_COST:
             return None
-        points, roots = z.reshape(-1, size), np.sqrt(weights.ravel())
-        exact, curvature = prior(points), np.zeros((size, size))
-        if not np.isfinite(exact[roots > 1e-5]).all():
+        exact, points = prior(z), z.reshape(-1, size)
+        if not (is_known := np.isfinite(exact))[normalise(log_ratio) > 1e-10].all():
             return None
+        roots = np.sqrt(normalise(np.where(is_known, exact + log_ratio, -np.inf)).ravel())
+        values = np.where(is_known, exact - (pole.log_density(z) if pole else 0.0), 0.0).ravel()
+        curvature = np.zeros((size, size))
         i, j = np.triu_indices(size if size <= _MOST_CURVED else 0)
         design = np.column_stack([points[:, i] * points[:, j], points, np.ones(len(points))])
-        values = np.where(np.isfinite(exact), exact, 0.0)
         fit = np.linalg.lstsq(design * roots[:, None], values * roots)[0]
         curvature[i, j] = fit[: len(i)]
         error = np.average((design @ fit - values) ** 2, weights=roots**2) ** 0.5
-        found = cls(prior, curvature, fit[len(i) : -1], bool(error > _TOLERANCE / 4))
-        return found if found.weigh(z, np.log(weights + 1e-300))[1].mean() < 0.5 else None
+        found = cls(prior, pole, curvature, fit[len(i) : -1], bool(error > _TOLERANCE / 4))
+        return found if found.weigh(z, log_ratio)[1].mean() < 0.5 else None
 
     def weigh(self, z: Array, log_ratio: Array) -> tuple[Array, Array]:
         """As `Target.weigh`, and for which rows the exact prior at a few points disagrees."""
         free = z.shape[-1] if self.is_tilted else 0
         few = slice(2 * free + 22 if free else 8)
         guess = dot(z @ self.curvature, z) + z @ self.slope
-        centre, weights = z[:, :1, :free], normalise(0.7 * log_ratio[:, few])
+        guess += self.pole.log_density(z) if self.pole else 0.0
+        centre, weights = z[:, :1, :free], normalise(0.7 * (log_ratio + guess)[:, few])
         design = np.concatenate([z[:, few, :free] - centre, np.ones_like(z[:, few, :1])], axis=-1)
         with np.errstate(invalid="ignore", divide="ignore"):
             errors = (self.prior(z[:, few]) - guess[:, few])[..., None]

@@ -8,6 +8,7 @@ from jax.tree_util import Partial
 
 from bayesconf._types import Array, Tensor
 from bayesconf.errors import NotApplicableError
+from bayesconf.likelihood.linalg import dot
 from bayesconf.priors.base import Density
 
 
@@ -23,6 +24,10 @@ class Pole:
     @property
     def rank(self) -> int:
         return int((np.linalg.eigvalsh(self.metric) > 1e-10).sum())
+
+    def log_density(self, z: Array) -> Array:
+        offsets = z - self.centre
+        return np.asarray(-self.order / 2 * np.log(dot(offsets @ self.metric, offsets)))
 
     def blunted(self, density: Density) -> Density:
         """The density with the pole flattened out and its tails unchanged."""

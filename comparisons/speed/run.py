@@ -87,7 +87,17 @@ def main():
         for title, (above, below) in RATIOS.items()
     }
     ratios["again, seconds (< 1)"] = table.reindex(["again"]).min()
-    print(pd.DataFrame(ratios).T.dropna(how="all").round(1).to_string(na_rep="-"))
+    for tool in ("profile", "jeffreys"):
+        own = table.reindex([tool]).min()
+        small = own.reindex([f"{label.split()[0]} x1" for label in own.index]).to_numpy()
+        ratios[f"{tool}, x10 / x1 (<= 12)"] = (own / small)[own.index.str.endswith("x10")]
+    print(
+        pd.DataFrame(ratios)
+        .reindex(table.columns)
+        .T.dropna(how="all")
+        .round(1)
+        .to_string(na_rep="-")
+    )
 
 
 if __name__ == "__main__":
