@@ -188,3 +188,22 @@ def test_a_tail_that_falls_as_a_power_of_a_logarithm_is_proper():
     logs = a * np.log(y / y.sum()).sum() + special.gammaln(6 * a) - 6 * special.gammaln(a)
     density = np.exp(logs) * np.sqrt(a * special.polygamma(1, a) - 1)
     assert_allclose(found.cdf(0.7), density[a < 0.7].sum() / density.sum(), atol=0.002)
+
+
+def test_a_curved_ridge_is_improper_wherever_the_search_for_a_mode_stalls():
+    """As both parameters of a saturating curve grow, it tends to a line that fits the data."""
+    dose = np.linspace(0.5, 5, 12)
+    observed = dose / (1 + dose) + np.sin(5 * dose) / 10
+    with pm.Model():
+        mean = pm.Flat("top") * dose / (pm.HalfFlat("half") + dose)
+        pm.Normal("y", mean, pm.HalfFlat("sigma"), observed=observed)
+        study = bc.coverage(
+            "half",
+            truth={"top": 2, "half": 1, "sigma": 0.5},
+            priors=["flat"],
+            methods=[],
+            replicates=40,
+            widths=False,
+            random_seed=1,
+        )
+    assert (study.data["status"] == bc.Status.IMPROPER).all()

@@ -65,6 +65,12 @@ def escapes(target: Target, rows: Array, modes: Optimum) -> Array:
     stuck = modes.status != Status.OK
     runaway = stuck & modes.escape.any(axis=1) & (modes.status != Status.NOT_CONVERGED)
     found[runaway] = modes.escape[runaway]
+    if (stuck & ~runaway).any() and target.problem is target.sample.problem:
+        # A search can stall far along a curved ridge, so the tails are followed from the estimate.
+        fits = target.sample.fits.fit[rows]
+        stalled = np.flatnonzero(stuck & ~runaway & (fits.status == Status.OK))
+        modes = modes[np.arange(len(rows))]
+        modes[stalled], stuck[stalled] = fits[stalled], False
     normals, is_log = _directions(frame, modes.curvature[0])
     together = min(_TOGETHER, 2**18 // frame.size**2)
     tails = np.arange(len(normals))
