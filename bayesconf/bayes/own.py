@@ -27,7 +27,7 @@ class _Clouds:
 
     def __init__(self, target: Target, rows: Array) -> None:
         self._target, self.rows = target, rows
-        self.most = 2 * importance.schedule(target.size)[0][0]
+        self.most = importance.schedule(target.size)[0][0]
         self._proposal = target.proposal(target.sample.fits.fit[rows], 1, rows)
         if isinstance(self._proposal, importance.Proposal):
             wider = self._proposal.factors * (1 + 0.15 / np.sqrt(target.size))
@@ -43,7 +43,7 @@ class _Clouds:
             return tuple(x[np.searchsorted(known, places)] for x in found)
         target, rows = self._target, self.rows[places]
         part, seeds = slice(start * _BLOCK, stop * _BLOCK), target.sample.seeds[rows]
-        points = importance.pooled_points(seeds, self.most, target.size, part)
+        points = importance.pooled_points(seeds, 2 * self.most, target.size, part)
         z, log_density = self._proposal[places].draw(points)
         found = z, target.loglik(z, rows) - log_density, target.focus(z)
         self._drawn[start, stop] = places, found
@@ -100,8 +100,8 @@ class Plan:
             fresh = [z, self._weigh(target, z, log_ratio), t]
             held = [np.hstack(pair) for pair in zip(held, fresh, strict=True)] if held else fresh
             if stop >= self.blocks:
-                # The pilot cannot vouch for weights so uneven that they need several doublings.
-                needed = min(self.needed * max(stop // 2 / self.blocks, 1), 1.5 * NEEDED)
+                # More points do not make up for weights so uneven that a tail may be missing.
+                needed = max(self.needed, NEEDED * stop * _BLOCK / clouds.most)
                 good = is_reliable(weights := normalise(held[1]), needed)
                 kept = slice(None) if good.all() else good
                 keep(clouds.rows[places[kept]], held[2][kept], weights[kept], held[0][kept])
