@@ -4,8 +4,10 @@ import threading
 import uuid
 from collections import OrderedDict
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from bayesconf._types import Array, Data
 from bayesconf.errors import InputError, NotApplicableError
@@ -21,6 +23,7 @@ from bayesconf.study.verdicts import Questions, Verdicts, judge, reseeded, score
 
 _TRIAL = 8
 _MOST_COPIES = 15
+_thread_pools = cache(ThreadpoolController)
 
 
 @dataclass(frozen=True)
@@ -236,7 +239,8 @@ class Workbench:
 
     def work(self, job: Job, count: int, block: tuple[int, int] | None) -> Outline | Verdicts:
         """Outline the scenario for ``count`` replicates, or fit one block of it."""
-        with self._lock, in_bulk():
+        # The matrices are small, and idle BLAS threads would spin on the other cores.
+        with self._lock, in_bulk(), _thread_pools().limit(limits=1, user_api="blas"):
             if job.token not in self._ready:
                 self._ready[job.token] = Scenario(job)
             self._ready.move_to_end(job.token)
