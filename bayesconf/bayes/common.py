@@ -157,8 +157,9 @@ class Common:
                 with np.errstate(over="ignore", invalid="ignore"):
                     for k in range(1, len(own)):
                         own[k] += own[k - 1]
-                    good = wanted & (own[-1] ** 2 > self._needed * square)
-                    good &= at_edges < _AT_EDGES * own[-1]
+                    total = own[-1].astype(float)
+                    good = wanted & (total > 1e-25) & (total < np.inf)
+                    good &= (total**2 > self._needed * square) & (at_edges < _AT_EDGES * total)
                 tables.append((rows[good], Table(edges, own, np.flatnonzero(good))))
                 wanted &= ~good
         return found
@@ -167,7 +168,8 @@ class Common:
         """By prior, the mass on the outermost points and in each bin, and the squared weights."""
         binnings, weights = zip(*(prior[tier] for prior in self._priors), strict=True)
         binning, squared, count = sparse.vstack(binnings), np.array(weights), len(coefficients)
-        masses, squares = np.empty((binning.shape[0], count)), np.empty((len(weights), count))
+        masses = np.empty((binning.shape[0], count), dtype=np.float32)
+        squares = np.empty((len(weights), count))
         step = max(_CHUNK // binning.shape[1], 16)
         for part in (slice(start, start + step) for start in range(0, count, step)):
             heights = self._sorted[tier] @ coefficients[part].T

@@ -35,7 +35,7 @@ class Table:
         for step in BINS >> np.arange(1, BINS.bit_length()):
             left += step * (self.masses[left + step, columns] < wanted)
         low, high = self.masses[left, columns], self.masses[left + 1, columns]
-        place = left + (wanted - low) / np.maximum(high - low, 1e-300)
+        place = left + (wanted - low) / np.maximum(high - low, 1e-38)
         return np.asarray(np.interp(place, np.arange(len(self.edges)), self.edges))
 
 

@@ -83,8 +83,10 @@ def map_rows(
     """
     leaves, structure = jax.tree.flatten(rows)
     count = len(leaves[0])
-    large = power_of_two(_BUDGET / max(cost, 1), largest)
-    small = max(large // 8, min(large, 4) if cost < _BUDGET // 64 else 1)
+    most = power_of_two(_BUDGET / max(cost, 1), largest)
+    small = max(most // 8, min(most, 4) if cost < _BUDGET // 64 else 1)
+    # Scratch space of over 32 MB is mapped afresh at each call, which can take most of its time.
+    large = max(power_of_two(_BUDGET / 2 / max(cost, 1), largest), small)
     pieces: list[list[Array]] = []
 
     def collect(result: Any) -> None:

@@ -133,7 +133,7 @@ def derivatives(
     function: Function, frame: Frame, z: Array, *arguments: Any, cost: int = 1
 ) -> Derivatives:
     """The value, gradient and Hessian in z of ``function(theta, *arguments)`` at each row."""
-    cost = (cost + frame.size) * frame.size
+    cost = 2 * (cost + frame.size) * frame.size
     value, gradient, hessian = map_rows(_hessian, (function, frame), (z, *arguments), cost)
     return value, gradient, hessian
 

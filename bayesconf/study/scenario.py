@@ -129,7 +129,7 @@ class Scenario:
             return self._job.batch_size
         model, length = self._model, self._replicates.stream_length
         wanted = [row.procedure.batch // (1 + row.copies) for row in self._rows if row.procedure]
-        most = max(1, min([2**22 // (model.size + 8 * model.space.size**2), *wanted]))
+        most = max(1, min([2**21 // (model.size + 4 * model.space.size**2), *wanted]))
         return most // length * length or most
 
     def outline(self, count: int) -> Outline:

@@ -2,7 +2,7 @@
 
 Run ``python comparisons/speed/run.py`` on an idle machine, with the ``benchmark`` extra installed.
 R with lme4 adds two peers. Ratios are of wall time for a first or repeated answer, and of CPU time
-in a study, so that using a second core earns nothing there.
+in a study, where on Linux every tool is given one core.
 """
 
 import argparse
@@ -48,12 +48,15 @@ def applies(tool, name, scale):
     return name == "mixed" if tool == "interval" else scale == 1 or tool not in slow
 
 
-def in_new_process(*arguments):
+def in_new_process(name, scale, tools, seconds):
     """With empty caches for PyTensor, Numba and JAX."""
+    arguments = name, scale, tools, seconds
     command = [sys.executable, Path(__file__).with_name("measure.py"), json.dumps(arguments)]
     with tempfile.TemporaryDirectory() as cache:
         env = {k: v for k, v in os.environ.items() if not k.startswith("JAX_")}
         env |= {"PYTENSOR_FLAGS": f"base_compiledir={cache}", "NUMBA_CACHE_DIR": cache}
+        if tools[0] not in BY_WALL and shutil.which("taskset"):
+            command = ["taskset", "-c", str(min(os.sched_getaffinity(0))), *command]
         done = subprocess.run(command, env=env, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
