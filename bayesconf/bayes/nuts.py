@@ -12,6 +12,7 @@ from scipy.stats import rankdata
 
 from bayesconf._types import Array, Tensor
 from bayesconf.bayes.target import Target
+from bayesconf.likelihood.batching import OPTIONS
 
 CHAINS = 8
 _WARMUP, _ROUND = 600, 500
@@ -32,7 +33,7 @@ def _log_density(parts: Any, x: Tensor) -> Tensor:
     return jnp.where(jnp.isnan(value), -jnp.inf, value)
 
 
-@jax.jit
+@partial(jax.jit, compiler_options=OPTIONS)
 def _warm_up(parts: Any, keys: Tensor, starts: Tensor) -> Any:
     import blackjax
 
@@ -49,7 +50,7 @@ def _warm_up(parts: Any, keys: Tensor, starts: Tensor) -> Any:
     return jax.lax.map(lambda pair: chain(*pair), (keys, starts))
 
 
-@jax.jit
+@partial(jax.jit, compiler_options=OPTIONS)
 def _advance(parts: Any, keys: Tensor, tuned: Any) -> Any:
     import blackjax
 

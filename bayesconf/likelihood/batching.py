@@ -14,7 +14,10 @@ from bayesconf._types import Array
 
 #: Numbers that one call may touch: small enough to stay in the processor's cache.
 _BUDGET = 2**19
-_WIDE = {"xla_cpu_prefer_vector_width": 512}
+OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+if jax.__version_info__ < (0, 11):
+    # With this pass, these releases get the information of a latent Gaussian process wrong.
+    OPTIONS["xla_disable_hlo_passes"] = "algsimp"
 _is_bulk = ContextVar("is_bulk", default=False)
 
 
@@ -42,7 +45,7 @@ def _compiled(function: Callable[..., Any], is_light: bool) -> Callable[..., Any
     """A light call is mostly overhead, so it is compiled in haste."""
     return jax.jit(  # type: ignore[no-any-return]
         lambda shared, rows: jax.vmap(lambda row: function(*shared, *row))(rows),
-        compiler_options=_WIDE | ({"xla_backend_optimization_level": 1} if is_light else {}),
+        compiler_options=OPTIONS | ({"xla_backend_optimization_level": 1} if is_light else {}),
     )
 
 
