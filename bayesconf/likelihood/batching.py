@@ -16,8 +16,8 @@ from bayesconf._types import Array
 _BUDGET = 2**19
 OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 if jax.__version_info__ < (0, 11):
-    # With this pass, these releases get the information of a latent Gaussian process wrong.
-    OPTIONS["xla_disable_hlo_passes"] = "algsimp"
+    # With these, it miscompiles a latent Gaussian process's information, and long batched sums.
+    OPTIONS |= {"xla_disable_hlo_passes": "algsimp", "xla_cpu_experimental_ynn_fusion_type": ""}
 _is_bulk = ContextVar("is_bulk", default=False)
 
 
