@@ -15,9 +15,12 @@ from bayesconf._types import Array
 #: Numbers that one call may touch: small enough to stay in the processor's cache.
 _BUDGET = 2**19
 OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+_LIGHT: dict[str, Any] = {"xla_backend_optimization_level": 1}
+_HEAVY: dict[str, Any] = {}
 if jax.__version_info__ < (0, 11):
-    # With these, it miscompiles a latent Gaussian process's information, and long batched sums.
-    OPTIONS |= {"xla_disable_hlo_passes": "algsimp", "xla_cpu_experimental_ynn_fusion_type": ""}
+    # These miscompile a latent Gaussian process's information, and long batched sums.
+    OPTIONS["xla_disable_hlo_passes"] = "algsimp"
+    _HEAVY = {"xla_cpu_experimental_ynn_fusion_type": ""}
 _is_bulk = ContextVar("is_bulk", default=False)
 
 
@@ -45,7 +48,7 @@ def _compiled(function: Callable[..., Any], is_light: bool) -> Callable[..., Any
     """A light call is mostly overhead, so it is compiled in haste."""
     return jax.jit(  # type: ignore[no-any-return]
         lambda shared, rows: jax.vmap(lambda row: function(*shared, *row))(rows),
-        compiler_options=OPTIONS | ({"xla_backend_optimization_level": 1} if is_light else {}),
+        compiler_options=OPTIONS | (_LIGHT if is_light else _HEAVY),
     )
 
 
