@@ -40,9 +40,22 @@ def _power(x: Tensor, y: Tensor) -> Tensor:
     return special.power(x, y)
 
 
+def _subtract(x: Tensor, y: Tensor) -> Tensor:
+    """In a table of differences, equal products must cancel exactly.
+
+    A fused multiply-add would leave their rounding error, with a sign that varies between the
+    kernels of one derivative. The selection keeps each product apart from the subtraction.
+    """
+    x, y = _widen(x), _widen(y)
+    if jnp.ndim(x) > 1 and not (_is_plain(x) or _is_plain(y)):
+        x, y = (jnp.where(jnp.isnan(side), jnp.nan, side) for side in (x, y))
+    return x - y
+
+
 #: For operations with a floating-point result, by the name of the scalar operation.
 _SCALAR: dict[str, Callable[..., Tensor]] = {
     "Cast": partial(jnp.asarray, dtype=float),
+    "Sub": _subtract,
     "Mul": _multiply,
     "TrueDiv": special.divide,
     "Reciprocal": special.reciprocal,

@@ -28,8 +28,10 @@ _WIDEST = 40
 _VAGUE = 5
 
 
-def residuals(rv: Variable, y: Variable, start: Array | None = None) -> Variable | None:
-    """What makes y independent standard normals, if it is normal given its parameters.
+def _errors(
+    rv: Variable, y: Variable, start: Array | None = None
+) -> tuple[Variable, Variable] | None:
+    """Independent normal errors and their standard deviations, if y is normal given its parameters.
 
     The initial values of a series are held at ``start``, if that is given.
     """
@@ -37,20 +39,32 @@ def residuals(rv: Variable, y: Variable, start: Array | None = None) -> Variable
     if distributions.is_custom(rv):
         return None
     if name == "Normal":
-        return (y - p[0]) / p[1]
+        return y - p[0], p[1] * pt.ones(y.shape)
     if name == "MvNormal":
-        return pt.linalg.solve_triangular(pt.linalg.cholesky(p[1]), y - p[0], lower=True, b_ndim=1)
+        root = pt.linalg.cholesky(p[1])
+        return pt.linalg.solve_triangular(root, y - p[0], lower=True, b_ndim=1), pt.ones(y.shape)
+    later: tuple[Variable, Variable] | None
     if name == "AutoRegressive":
         order, first = rv.owner.op.ar_order, int(rv.owner.op.constant_term)
         lags = [p[0][..., first + k, None] * y[..., order - k - 1 : -k - 1] for k in range(order)]
-        mean = pt.add(*lags, p[0][..., :1] if first else 0.0)
-        initial, later = p[2], (y[..., order:] - mean) / p[1][..., None]
+        shocks = y[..., order:] - pt.add(*lags, p[0][..., :1] if first else 0.0)
+        initial, later = p[2], (shocks, p[1][..., None] * pt.ones(shocks.shape))
     elif name == "RandomWalk" and rv.owner.op.ndim_supp == 1:
-        order, initial, later = 1, p[0], residuals(p[1], pt.diff(y))
+        order, initial, later = 1, p[0], _errors(p[1], pt.diff(y))
     else:
         return None
-    early = residuals(initial, y[..., :order]) if start is None else (y - start)[..., :order]
-    return None if early is None or later is None else pt.concatenate([early, later], axis=-1)
+    head = y[..., :order]
+    held = None if start is None else (head - start[..., :order], pt.ones(head.shape))
+    if later is None or (early := held or _errors(initial, head)) is None:
+        return None
+    errors, scales = (pt.concatenate(parts, axis=-1) for parts in zip(early, later, strict=True))
+    return errors, scales
+
+
+def residuals(rv: Variable, y: Variable) -> Variable | None:
+    """What makes y independent standard normals, if it is normal given its parameters."""
+    found = _errors(rv, y)
+    return None if found is None else found[0] / found[1]
 
 
 def held_count(term: Term) -> int:
@@ -74,8 +88,10 @@ def held_count(term: Term) -> int:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Series:
-    #: ``standardised(theta, y)``, with the data laid end to end.
-    standardised: Function
+    #: ``errors(theta, y)`` and ``scales(theta, y)``, with the data laid end to end. Dividing them
+    #: would let rounding tie the slopes to the scales, which an explosive series magnifies.
+    errors: Function
+    scales: Function
     #: The places of the data in an order of generation, and the inverse of that.
     order: Array
     places: Array
@@ -90,19 +106,21 @@ class Series:
         y = pt.tensor(dtype="float64", shape=(sum(term.data.size for term in terms),))
         values, parts, random, start = {}, [], [], 0
         for term in terms:
-            part = residuals(term.rv, term.value, term.data if held_count(term) else None)
+            part = _errors(term.rv, term.value, term.data if held_count(term) else None)
             if part is None or term.gaps or term.censoring:
                 return None
             values[term.value] = y[start : start + term.data.size].reshape(term.data.shape)
             places = np.indices(term.data.shape or (1,))[-1]
-            parts.append(part.ravel())
+            parts.append([x.ravel() for x in part])
             random.append(places.ravel() >= held_count(term))
             start += term.data.size
-        joined = distributions.with_slots(pt.concatenate(parts), values)
-        if not is_affine(joined, [y]):
+        joined = [
+            distributions.with_slots(pt.concatenate(x), values) for x in zip(*parts, strict=True)
+        ]
+        if not is_affine(joined[0] / joined[1], [y]):
             return None
-        function = translate([*terms[0].theta, y], joined)
-        pattern = sparsity(function, generic, np.zeros(start), start)
+        errors, scales = (translate([*terms[0].theta, y], x) for x in joined)
+        pattern = sparsity(errors, generic, np.zeros(start), start)
         rows, columns = pattern.nonzero()
         sorter = TopologicalSorter(dict.fromkeys(range(start), ()))
         for row, column in zip(rows[rows != columns], columns[rows != columns], strict=True):
@@ -115,7 +133,7 @@ class Series:
         places = np.argsort(order)
         band = max(int((places[rows] - places[columns]).max()), 1)
         is_random = np.concatenate(random)[order].astype(float)
-        return cls(function, order, places, is_random, band) if band <= _WIDEST else None
+        return cls(errors, scales, order, places, is_random, band) if band <= _WIDEST else None
 
     @property
     def cost(self) -> int:
@@ -125,13 +143,14 @@ class Series:
         """Each element's intercept, its slopes on those before it, and its standard deviation."""
         count, width = len(self.order), self.band + 1
         constant, along = jax.linearize(
-            lambda y: self.standardised(theta, y[self.places])[self.order], jnp.zeros(count)
+            lambda y: self.errors(theta, y[self.places])[self.order], jnp.zeros(count)
         )
         steps = np.arange(count)
         combs = (steps % width == np.arange(width)[:, None]).astype(float)
         sums = jax.vmap(along, out_axes=1)(combs)
         band = jnp.take_along_axis(sums, (steps[:, None] - np.arange(width)) % width, axis=1)
-        return -constant / band[:, 0], -band[:, 1:] / band[:, :1], 1 / band[:, 0]
+        scales = self.scales(theta, jnp.zeros(count))[self.order]
+        return -constant / band[:, 0], -band[:, 1:] / band[:, :1], scales / band[:, 0]
 
     def _moments(self, theta: Any) -> tuple[Tensor, Tensor]:
         """The mean and covariance of the elements that each one looks back on."""

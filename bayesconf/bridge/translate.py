@@ -13,46 +13,23 @@ import jax
 import numpy as np
 import pytensor.tensor as pt
 from jax.tree_util import Partial
-from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pytensor.compile.builders import OpFromGraph
-from pytensor.compile.mode import optdb
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.replace import clone_replace
-from pytensor.graph.rewriting.basic import in2out, node_rewriter, out2in
-from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.traversal import toposort
 from pytensor.link.jax.dispatch import jax_funcify
-from pytensor.tensor.math import Sum
 from pytensor.tensor.random.type import RandomType
 
 from bayesconf._types import Function
-from bayesconf.bridge.graphs import evaluate, leaves, op_name, run_node, without_compiling
+from bayesconf.bridge.graphs import evaluate, leaves, run_node
 from bayesconf.bridge.ops import jax_op
+from bayesconf.bridge.rewrites import rewrite
 from bayesconf.errors import UnsupportedModelError
 from bayesconf.likelihood.batching import to_device
 
-_REWRITES = RewriteDatabaseQuery(
-    include=["canonicalize", "stabilize", "specialize", "merge", "jax"],
-    exclude=["cxx_only", "BlasOpt", "fusion", "inplace", "local_uint_constant_indices", "numba"],
-)
 _REMEMBERED = 256
 _programs: OrderedDict[Hashable, "Program"] = OrderedDict()
-
-
-@node_rewriter([Sum])
-def _check_after_summing(graph: FunctionGraph, node: Apply) -> list[Variable] | None:
-    """Take a support's test out of the sum, which leaves a loop that XLA runs twice as fast."""
-    terms = node.inputs[0]
-    if node.outputs[0].ndim or op_name(terms) != "Switch":
-        return None
-    test, *branches = terms.owner.inputs
-    for side, (bad, good) in enumerate([branches, branches[::-1]]):
-        is_wall = isinstance(bad, Constant) and np.isneginf(bad.data).all()
-        if is_wall and good.type.broadcastable == terms.type.broadcastable:
-            allowed = pt.all(test if side else pt.eq(test, 0))
-            return [pt.switch(allowed, good.sum(), -np.inf).astype(node.outputs[0].dtype)]
-    return None
 
 
 class Interpreter:
@@ -96,10 +73,7 @@ class Program:
 
     def __init__(self, inputs: list[Variable], outputs: list[Variable], is_single: bool) -> None:
         graph = FunctionGraph(inputs, outputs, clone=True)
-        with without_compiling(), np.errstate(all="ignore"):
-            in2out(local_check_parameter_to_ninf_switch).rewrite(graph)
-            optdb.query(_REWRITES).rewrite(graph)
-            out2in(_check_after_summing).rewrite(graph)
+        rewrite(graph)
         self._interpreter = Interpreter(graph.inputs, graph.outputs)
         self._is_single = is_single
 

@@ -16,11 +16,9 @@ from bayesconf._types import Array
 _BUDGET = 2**19
 OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 _LIGHT: dict[str, Any] = {"xla_backend_optimization_level": 1}
-_HEAVY: dict[str, Any] = {}
-if jax.__version_info__ < (0, 11):
-    # These miscompile a latent Gaussian process's information, and long batched sums.
-    OPTIONS["xla_disable_hlo_passes"] = "algsimp"
-    _HEAVY = {"xla_cpu_experimental_ynn_fusion_type": ""}
+if jax.__version__ == "0.10.2":
+    # Its library fusions get long batched sums wrong (jax-ml/jax#39103), and can crash.
+    OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = ""
 _is_bulk = ContextVar("is_bulk", default=False)
 
 
@@ -48,7 +46,7 @@ def _compiled(function: Callable[..., Any], is_light: bool) -> Callable[..., Any
     """A light call is mostly overhead, so it is compiled in haste."""
     return jax.jit(  # type: ignore[no-any-return]
         lambda shared, rows: jax.vmap(lambda row: function(*shared, *row))(rows),
-        compiler_options=OPTIONS | (_LIGHT if is_light else _HEAVY),
+        compiler_options=OPTIONS | _LIGHT if is_light else OPTIONS,
     )
 
 
