@@ -55,13 +55,15 @@ def _subtract_before_squaring(graph: FunctionGraph, node: Apply) -> list[Variabl
     left, turned = _operands("Dot", product, 2)
     column, row = _operands("Add", norms, 2)
     rows, columns = _normed(column, 1), _normed(row, 0)
-    if rows is None or columns is None or factor is None or turned is None or left is not rows:
+    if rows is None or columns is None or factor is None or turned is None:
         return None
-    if _operands("DimShuffle", turned, 1)[0] is not columns or not turned.owner.op.is_transpose:
-        return None
-    if not all(map(_is_constant, (factor, lower, upper), (-2, 0, np.inf))):
-        return None
-    return [pt.sqr(rows.T[:, :, None] - columns.T[:, None]).sum(0)]
+    is_distance = (
+        left is rows
+        and _operands("DimShuffle", turned, 1)[0] is columns
+        and turned.owner.op.is_transpose
+        and all(map(_is_constant, (factor, lower, upper), (-2, 0, np.inf)))
+    )
+    return [pt.sqr(rows.T[:, :, None] - columns.T[:, None]).sum(0)] if is_distance else None
 
 
 @node_rewriter([Sum])
