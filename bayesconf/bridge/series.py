@@ -149,7 +149,7 @@ class Series:
         combs = (steps % width == np.arange(width)[:, None]).astype(float)
         sums = jax.vmap(along, out_axes=1)(combs)
         band = jnp.take_along_axis(sums, (steps[:, None] - np.arange(width)) % width, axis=1)
-        scales = self.scales(theta, jnp.zeros(count))[self.order]
+        scales = jnp.asarray(self.scales(theta, jnp.zeros(count)))[self.order]
         return -constant / band[:, 0], -band[:, 1:] / band[:, :1], scales / band[:, 0]
 
     def _moments(self, theta: Any) -> tuple[Tensor, Tensor]:
