@@ -9,15 +9,16 @@ import numpy as np
 from bayesconf._types import Array
 from bayesconf.bayes import importance, nuts
 from bayesconf.bayes.marginal import Marginal
-from bayesconf.bayes.proposal import Proposal, standard_points
-from bayesconf.bayes.surrogate import cheapened
+from bayesconf.bayes.proposal import Points, Proposal, standard_points
+from bayesconf.bayes.surrogate import Weigher
 from bayesconf.bayes.target import Target
 from bayesconf.bayes.weights import effective_size, normalise, pareto_k
 from bayesconf.errors import ConvergenceError
 
 #: Four of these keep every probability within 0.002.
 TARGET_ERROR = 5e-4
-_GROUPS = 16
+#: The independent sets of points, and the length at which a surrogate is first tried.
+_GROUPS, _TRAINING = 16, 256
 #: Limits on the points of one integration, and on those kept for joint draws, in numbers.
 _MOST_POINTS, _KEPT_NUMBERS = 2**22, 2**23
 
@@ -36,7 +37,7 @@ def integrate(target: Target, proposal: importance.AnyProposal) -> Integral:
     """By importance sampling if a proposal can be adapted to the posterior, else by NUTS."""
     proposal, cloud = _adapted(target, proposal)
     efficiency = float(effective_size(cloud.weights)[0]) / cloud.weights.shape[1]
-    found = _by_importance(cheapened(target, cloud), proposal) if efficiency > 0.02 else None
+    found = _by_importance(target, proposal) if efficiency > 0.02 else None
     return found or by_nuts(target, 0, cloud.z[0], cloud.weights[0], TARGET_ERROR)
 
 
@@ -59,7 +60,11 @@ def _adapted(
     return best
 
 
-_remembered = lru_cache(maxsize=_GROUPS)(standard_points)
+@lru_cache(maxsize=4)
+def _points(seeds: tuple[int, ...], start: int, count: int, size: int) -> Points:
+    """Part of each seed's set, end to end. The priors of one comparison use the same ones."""
+    each = [standard_points(1, count, size, seed, start) for seed in seeds]
+    return Points(np.hstack([x.values for x in each]), np.hstack([x.choice for x in each]))
 
 
 class _Sets:
@@ -68,23 +73,30 @@ class _Sets:
     def __init__(
         self, target: Target, proposal: importance.AnyProposal, rng: np.random.Generator
     ) -> None:
-        self._target, self._proposal = target, proposal
-        self._seeds = rng.integers(2**63, size=_GROUPS).tolist()
+        self._target, self._proposal, self._weigher = target, proposal, Weigher(target)
+        self._seeds = tuple(rng.integers(2**63, size=_GROUPS).tolist())
         #: The focus and the log weights, with a row for each set.
         self.t, self.logs = np.empty((2, _GROUPS, 0))
         self._kept: list[tuple[Array, Array]] = []
+        if self._weigher.is_learning:
+            self.lengthen(_TRAINING)
+        cost = self._weigher.cost + target.size**2 // 8
+        self.lengthen(2 ** int(np.clip(np.log2(2**25 / cost / _GROUPS), 9, 12)))
 
     def lengthen(self, count: int) -> None:
-        target, row, start = self._target, np.zeros(1, dtype=int), self.t.shape[1]
-        # The priors of one comparison begin with the same points.
-        draw = _remembered if not start and count * target.size <= 2**16 else standard_points
+        target, start = self._target, self.t.shape[1]
+        if count <= start:
+            return
         self.t, self.logs = (np.pad(x, ((0, 0), (0, count - start))) for x in (self.t, self.logs))
-        for group, seed in enumerate(self._seeds):
-            points = draw(1, count, target.size, seed, start)
-            z, logs = importance.log_weights(target, row, self._proposal, points)
-            self.t[group, start:], self.logs[group, start:] = target.focus(z)[0], logs[0]
+        for part in importance.slices(_GROUPS, (count - start) * target.size):
+            seeds = self._seeds[part]
+            draw = _points if len(seeds) == _GROUPS else _points.__wrapped__
+            z, log_density = self._proposal.draw(draw(seeds, start, count, target.size))
+            logs = self._weigher(z[0], log_density[0])
+            self.t[part, start:] = target.focus(z).reshape(len(seeds), -1)
+            self.logs[part, start:] = logs.reshape(len(seeds), -1)
             if sum(each.size for each, _ in self._kept) < _KEPT_NUMBERS:
-                self._kept.append((z, logs))
+                self._kept.append((z, logs[None]))
 
     @property
     def cloud(self) -> importance.Cloud:
@@ -96,13 +108,10 @@ class _Sets:
 def _by_importance(target: Target, proposal: importance.AnyProposal) -> Integral | None:
     """Lengthen the sets until their spread is small enough, mending the proposal if need be."""
     rng = np.random.default_rng(target.sample.seeds[0])
-    size, proposal = target.size, proposal.defended()
-    cost = target.problem.model.cost + target.prior.cost + size**2 // 8
-    count = 2 ** int(np.clip(np.log2(2**25 / cost / _GROUPS), 9, 12))
-    mends = 6 if size <= 20 else 0
+    proposal, mends = proposal.defended(), 6 if target.size <= 20 else 0
     sets = _Sets(target, proposal, rng)
     while True:
-        sets.lengthen(count)
+        count = sets.t.shape[1]
         weights = normalise(sets.logs.ravel())
         if not weights.any():
             raise ConvergenceError(
@@ -128,12 +137,13 @@ def _by_importance(target: Target, proposal: importance.AnyProposal) -> Integral
             proposal, mends = importance.mend(target, proposal, sets.cloud, 6), mends - 1
             sets = _Sets(target, proposal, rng)
             if mends > 2:
+                sets.lengthen(count)
                 continue
         excess, total = marginal.mcse / TARGET_ERROR, count * _GROUPS
         if total >= _MOST_POINTS or total * 1.3 * excess**1.8 > 4 * _MOST_POINTS:
             return None
         # At best the error falls in proportion to the length, so this is never too much.
-        count = min(count * 2 ** max(round(np.log2(excess)), 1), _MOST_POINTS // _GROUPS)
+        sets.lengthen(min(count * 2 ** max(round(np.log2(excess)), 1), _MOST_POINTS // _GROUPS))
 
 
 def by_nuts(target: Target, row: int, z: Array, weights: Array, wanted: float) -> Integral:

@@ -115,7 +115,8 @@ def _subclass(kind: type, name: str) -> type:
 
 
 def _log_normal_tail(x: Variable) -> Variable:
-    above = pt.log(pt.erfcx(pt.abs(x) / np.sqrt(2)) / 2) - x**2 / 2
+    # One test picks both branches, so that the derivative at zero has the right sign.
+    above = pt.log(pt.erfcx(pt.switch(x > 0, x, -x) / np.sqrt(2)) / 2) - x**2 / 2
     return pt.switch(x > 0, above, pt.log1mexp(above))
 
 

@@ -9,7 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.abstract import _logprob
 from pymc.logprob.basic import conditional_logp
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
@@ -29,6 +29,13 @@ from bayesconf.bridge.stable import censored_density, stabilised
 from bayesconf.errors import InputError, UnsupportedModelError
 
 
+def _folded(x: Variable) -> Variable:
+    """PyMC knows an infinite bound only as a plain constant, and not once it is broadcast."""
+    if op_name(x) == "DimShuffle" and isinstance(inner := x.owner.inputs[0], Constant):
+        return pt.constant(evaluate([x])[0], dtype=inner.dtype)
+    return x
+
+
 def log_density(rv: Variable, value: Variable) -> Variable:
     if (found := censored_density(rv, value)) is not None:
         return found
@@ -36,7 +43,7 @@ def log_density(rv: Variable, value: Variable) -> Variable:
         if isinstance(rv.owner.op, RandomVariable) and not distributions.is_custom(rv):
             # A single draw has its formula at hand, with no graph to be rewritten first.
             own = stabilised(rv).owner
-            return _logprob(own.op, (value,), *own.inputs)
+            return _logprob(own.op, (value,), *map(_folded, own.inputs))
         return conditional_logp({stabilised(rv): value}, warn_rvs=False)[value]
 
 

@@ -13,6 +13,7 @@ from bayesconf.likelihood.model import Model
 
 #: The most numbers kept from earlier simulations.
 _KEPT = 2**23
+_FEWEST = 128
 
 
 class Sampled:
@@ -24,10 +25,15 @@ class Sampled:
         The data sets behind one value of the canonical parameter.
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, most: int = 1024) -> None:
         self._model = model
-        self.draws = max(int(np.clip(2**21 / model.cost, 128, 1024)), 16 * model.space.size)
+        self.draws = max(int(np.clip(2**21 / model.cost, _FEWEST, most)), 16 * model.space.size)
         self._recent: OrderedDict[bytes, tuple[Data, Array, Array]] = OrderedDict()
+
+    @property
+    def rough(self) -> "Sampled":
+        """With draws enough for r* to about 0.01, which an average over many data sets allows."""
+        return Sampled(self._model, _FEWEST)
 
     def _scores(self, frame: Frame, z: Array, data: Data) -> tuple[Array, Array]:
         points, model = np.repeat(z[None], len(data[0]), axis=0), self._model

@@ -1,6 +1,6 @@
 """Check by simulation whether r* is standard normal at given parameter values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import ndtr
@@ -10,6 +10,7 @@ from bayesconf._types import Array
 from bayesconf.likelihood import kernels
 from bayesconf.likelihood.fit import loglik_derivatives
 from bayesconf.likelihood.linalg import dot
+from bayesconf.likelihood.model import Expectation, Model
 from bayesconf.likelihood.problem import Problem
 from bayesconf.methods.resampling import Draws, Law, microseconds, resample
 from bayesconf.methods.rstar import RStar
@@ -28,6 +29,14 @@ class Audit:
     #: The largest estimated error in a probability.
     error: float
     draws: int
+
+
+class _Rough(RStar):
+    """Where K is simulated, the errors of fewer draws cancel between the data sets."""
+
+    def _expectation(self, model: Model) -> Expectation:
+        own = model.expectation
+        return replace(own, sampled=own.sampled and own.sampled.rough)
 
 
 def _seconds(problem: Problem) -> float:
@@ -68,7 +77,7 @@ def audit(problem: Problem, z: Array, t: Array, seed: int) -> Audit:
     for stage in range(8):
 
         def statistic(draws: Draws, owners: Array, live: Array = live) -> Array:
-            modified = RStar().fit(draws.sample).score(psi[live[owners]], draws.rows)
+            modified = _Rough().fit(draws.sample).score(psi[live[owners]], draws.rows)
             # r* has compiled this kernel already, as it has none for the gradient alone.
             scores = loglik_derivatives(problem.model, problem.frame, draws.z, draws.data)[1]
             return np.column_stack([modified, dot(scores, toward[live[owners]])])

@@ -10,6 +10,7 @@ from bayesconf.errors import NotApplicableError
 from bayesconf.likelihood import kernels
 from bayesconf.likelihood.fit import loglik_derivatives
 from bayesconf.likelihood.linalg import bordered, dot
+from bayesconf.likelihood.model import Expectation, Model
 from bayesconf.likelihood.profile import Profile
 from bayesconf.likelihood.sample import Fitted, Sample
 from bayesconf.methods.base import Asymptotic, from_profile
@@ -35,6 +36,9 @@ class RStar(Asymptotic):
 
     name: str = "rstar"
 
+    def _expectation(self, model: Model) -> Expectation:
+        return model.expectation
+
     def fit_profile(self, profile: Profile, sample: Sample) -> Fitted:
         model = profile.problem.model
         if model.kink:
@@ -42,9 +46,12 @@ class RStar(Asymptotic):
                 f"The log density of {model.kink!r} has a corner, and r* needs its second "
                 "derivative. Use method='profile' or 'simulated'."
             )
-        root = ModifiedRoot(profile)
-        if not sample.is_study:
-            _require_regular(root)
+        expectation = self._expectation(model)
+        if sample.is_study:
+            root = ModifiedRoot(profile, expectation)
+        else:
+            key = profile, float(profile.fit.value[0])
+            root = sample.shared(key, lambda: _regular(ModifiedRoot(profile, expectation)))
         status = profile.fit.status.copy()
 
         def score(psi: Array, rows: Array) -> Array:
@@ -61,8 +68,8 @@ class RStar(Asymptotic):
 class ModifiedRoot:
     """The signed root and its correction, for every data set of a profile."""
 
-    def __init__(self, profile: Profile) -> None:
-        self.profile, self._expectation = profile, profile.problem.model.expectation
+    def __init__(self, profile: Profile, expectation: Expectation) -> None:
+        self.profile, self._expectation = profile, expectation
         #: For each data set, two values of r that flank zero and the corrections at them.
         self._flanks = np.full((len(profile.rows), 2, 2), np.nan)
         self._flanked = np.zeros(len(profile.rows), dtype=bool)
@@ -182,8 +189,9 @@ def irregularity(root: ModifiedRoot) -> str | None:
     return "it is not monotone in the focus" if falls.any() else None
 
 
-def _require_regular(root: ModifiedRoot) -> None:
+def _regular(root: ModifiedRoot) -> ModifiedRoot:
     if cause := irregularity(root):
         raise NotApplicableError(
             f"r* does not apply to these data: {cause}. Use method='simulated' or 'profile'."
         )
+    return root
