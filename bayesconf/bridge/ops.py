@@ -34,10 +34,23 @@ def _multiply(*factors: Tensor) -> Tensor:
     return reduce(times, factors)
 
 
+#: For a table of exponents, as in ``rho ** lags``. The usual slope divides by x, which may be zero.
+_powers: special.Elementwise = special.with_partials(
+    special.power,
+    lambda _, x, y: special.multiply(y, _powers(x, y - 1)),
+    lambda out, x, y: special.multiply(out, special.log(x)),
+)
+# With these slopes, second derivatives are finite at an infinite bound of truncation.
+_erf = special.with_partials(
+    jax.lax.erf, lambda _, x: 2 / np.sqrt(np.pi) * special.exp(-special.square(x))
+)
+_arctan = special.with_partials(jnp.arctan, lambda _, x: special.reciprocal(1 + special.square(x)))
+
+
 def _power(x: Tensor, y: Tensor) -> Tensor:
     if _is_plain(y) and np.size(y) == 1 and (whole := np.ravel(y)[0]) == int(whole):
         return jnp.asarray(x, dtype=float) ** int(whole) * np.ones(np.shape(y))
-    return special.power(x, y)
+    return special.power(x, y) if np.size(y) == 1 else _powers(x, y)
 
 
 def _subtract(x: Tensor, y: Tensor) -> Tensor:
@@ -72,6 +85,8 @@ _SCALAR: dict[str, Callable[..., Tensor]] = {
     "GammaLn": special.gammaln,
     "Psi": special.digamma,
     "TriGamma": special.trigamma,
+    "ArcTan": _arctan,
+    "Erf": _erf,
     "Erfc": special.erfc,
     "Erfcx": special.erfcx,
     "GammaInc": lambda a, x: incomplete.gamma_shares(a, x)[0],
@@ -82,6 +97,11 @@ _SCALAR: dict[str, Callable[..., Tensor]] = {
 
 def _sizes(shape: Any) -> tuple[int, ...]:
     return tuple(int(size) for size in shape)
+
+
+def _split(axis: int | None, x: Tensor, *rest: Any) -> list[Tensor]:
+    """The last input holds the sizes. In PyTensor 2 the axis is an input too."""
+    return jnp.split(x, np.cumsum(rest[-1])[:-1], int(rest[0]) if axis is None else axis)
 
 
 def _dot(left: Tensor, right: Tensor) -> Tensor:
@@ -123,6 +143,8 @@ def jax_op(node: Apply) -> Callable[..., Any]:
         return _TENSOR[name]
     if name == "Shape_i":
         return lambda x: np.array(jnp.shape(x)[op.i], dtype=np.int64)
+    if name == "Split":
+        return partial(_split, getattr(op, "axis", None))
     if isinstance(op, CheckAndRaise):
         return lambda x, *conditions: x
     if isinstance(op, CAReduce) and name == "Sum" and is_float:
@@ -146,6 +168,8 @@ def jax_op(node: Apply) -> Callable[..., Any]:
             f"The model uses the operation {op}, which cannot be run in JAX. Rewrite that part "
             "of it with ordinary pm.math functions."
         ) from error
+    if name.endswith("SortOp"):
+        return lambda x, *axis: function(x, *map(int, axis))
     if "IncSubtensor" in name:
         return lambda x, *rest: function(jnp.asarray(x), *rest)
     if is_float and isinstance(node.op, Elemwise) and name != "Switch":

@@ -1,13 +1,18 @@
 """Rewrite a graph for accuracy and speed before JAX runs it."""
 
+from typing import Any
+
 import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pytensor.compile.mode import optdb
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.features import Feature
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import in2out, node_rewriter, out2in
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
+from pytensor.graph.traversal import ancestors
+from pytensor.graph.utils import InconsistencyError
 from pytensor.tensor.math import Sum
 
 from bayesconf.bridge.graphs import op_name, without_compiling
@@ -16,10 +21,31 @@ _STANDARD = RewriteDatabaseQuery(
     include=["canonicalize", "stabilize", "specialize", "merge", "jax"],
     exclude=[
         *("cxx_only", "BlasOpt", "fusion", "inplace", "local_uint_constant_indices", "numba"),
-        # In PyTensor 2.38 this never ends on an array that takes its shape from another.
-        "local_elemwise_alloc",
+        # Shapes are known while tracing, and the tuple that this makes cannot be evaluated.
+        "jax_shape_parameter_as_tuple",
     ],
 )
+
+
+class _NoSelfReference(Feature):
+    """Rejects a replacement that is computed from the variable that it replaces.
+
+    Several rewrites in PyTensor 2.38 borrow that variable's shape. It then stays in the graph, to
+    be rewritten again without end. PyTensor 3 has no such need, and does not call ``validate``.
+    """
+
+    def __init__(self) -> None:
+        self._changes: dict[Variable, Variable] = {}
+
+    def on_change_input(
+        self, graph: FunctionGraph, node: Apply, i: int, old: Variable, new: Variable, **_: Any
+    ) -> None:
+        self._changes[old] = new
+
+    def validate(self, graph: FunctionGraph) -> None:
+        changes, self._changes = self._changes, {}
+        if any(graph.clients.get(old) and old in ancestors([new]) for old, new in changes.items()):
+            raise InconsistencyError
 
 
 def _is_constant(x: Variable, value: float) -> bool:
@@ -81,6 +107,7 @@ def _check_after_summing(graph: FunctionGraph, node: Apply) -> list[Variable] | 
 
 
 def rewrite(graph: FunctionGraph) -> None:
+    graph.attach_feature(_NoSelfReference())
     with without_compiling(), np.errstate(all="ignore"):
         in2out(local_check_parameter_to_ninf_switch, _subtract_before_squaring).rewrite(graph)
         optdb.query(_STANDARD).rewrite(graph)
