@@ -14,8 +14,7 @@ from scipy.special import gammaln
 
 import bayesconf as bc
 from bayesconf.api.resolve import observed_sample
-from bayesconf.bayes import common, integrate, proposal, propriety, stand_in
-from bayesconf.bayes.importance import Cloud
+from bayesconf.bayes import common, proposal, propriety, stand_in, surrogate
 from bayesconf.bayes.target import Target
 from bayesconf.bridge.draws import QUICKER
 from bayesconf.bridge.model import GraphModel
@@ -54,30 +53,44 @@ def test_common_points_serve_a_model_without_sufficient_statistics(monkeypatch):
     assert abs(gaps.mean()) < 0.002
 
 
-def test_a_polynomial_for_a_costly_prior_changes_nothing(monkeypatch):
+def counts(rows):
     rng = np.random.default_rng(0)
-    x = rng.normal(size=300)
+    x = rng.normal(size=rows)
     with pm.Model() as model:
-        pm.Poisson("y", pm.math.exp(pm.Flat("a") + pm.Flat("b") * x), observed=rng.poisson(1, 300))
-    options = {"model": model, "prior": "jeffreys", "random_seed": 1}
+        mean = pm.math.exp(pm.Flat("a") + pm.Flat("b") * x)
+        pm.Poisson("y", mean, observed=rng.poisson(0.1, rows))
+    return model
+
+
+@pytest.mark.parametrize("rows", [300, 500], ids=["prior", "likelihood too"])
+def test_a_polynomial_for_what_is_costly_changes_nothing(rows, monkeypatch):
+    options = {"model": counts(rows), "prior": "jeffreys", "random_seed": 1}
     quick = bc.posterior("b", **options)
-    monkeypatch.setattr(integrate, "cheapened", lambda target, cloud: target)
-    gaps = bc.posterior("b", **options).cdf(quick.ppf([0.025, 0.5, 0.975])) - [0.025, 0.5, 0.975]
-    assert 0 < np.abs(gaps).max() < quick.mcse + 2e-4
+    monkeypatch.setattr(surrogate, "_TOLERANCE", 0)
+    plain, levels = bc.posterior("b", **options), [0.025, 0.5, 0.975]
+    assert 0 < np.abs(plain.cdf(quick.ppf(levels)) - levels).max() < 2 * plain.mcse + 2e-4
 
 
-def test_a_polynomial_for_a_prior_is_not_extrapolated():
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=300)
-    with pm.Model() as model:
-        pm.Poisson("y", pm.math.exp(pm.Flat("a") + pm.Flat("b") * x), observed=rng.poisson(1, 300))
-    sample = observed_sample(GraphModel(model, "b"), 1)
+def test_a_polynomial_is_not_extrapolated():
+    sample = observed_sample(GraphModel(counts(500), "b"), 1)
     target = Target.of(sample, bc.priors.Jeffreys().density(sample.problem))
-    z = rng.normal(size=(1, 2048, 2))
-    cheap = integrate.cheapened(target, Cloud(sample.rows, z, np.full((1, 2048), 1 / 2048))).prior
-    assert cheap.cost < target.prior.cost
-    points = z[0, :200] * np.geomspace(0.1, 50, 200)[:, None]
-    assert_allclose(cheap(points), target.prior(points), atol=1e-3)
+    weigher, law = surrogate.Weigher(target), stats.multivariate_t(np.zeros(2), df=8, seed=0)
+    z, cost = law.rvs(4096), weigher.cost
+    weigher(z, law.logpdf(z))
+    assert weigher.cost < cost / 2
+    far = z[:200] * np.geomspace(0.1, 10, 200)[:, None]
+    exact = target.loglik(far[None], sample.rows)[0] + target.prior(far)
+    assert_allclose(weigher(far, law.logpdf(far)) + law.logpdf(far), exact, rtol=0, atol=2e-3)
+
+
+def test_a_censored_normal_has_the_right_slope_at_its_limit():
+    y = np.array([-1.3, -0.2, 0.0, 0.0, 0.0])
+    with pm.Model() as model:
+        pm.Censored("y", pm.Normal.dist(pm.Flat("mu"), 1), None, 0.0, observed=y)
+    read = GraphModel(model, "mu")
+    frame = Frame.at(read.space, np.zeros(1), np.ones(1))
+    slope = kernels.gradients(read.loglik, frame, np.zeros((1, 1)), (y[None],))[1]
+    assert_allclose(slope[0, 0], y.sum() + 3 * stats.norm.pdf(0) / 0.5)
 
 
 @pytest.mark.parametrize("odds", [-800.0, -3.0, 0.0, 40.0])

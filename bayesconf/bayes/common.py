@@ -26,6 +26,8 @@ _MOST_PARAMETERS, _HIGHEST_RANK, _FEWEST_PILOTS = 7, 72, 96
 _TOLERANCE = 0.005
 #: The most mass that a posterior may have in the end bins, or on the outermost points.
 _AT_EDGES = 0.004
+#: Weights are summed in single precision, which holds the square of a factor this large.
+_RANGE = 35.0
 _CHUNK = 2**17
 
 
@@ -97,7 +99,9 @@ class Common:
         self._needed = self._measure_need(np.isin(self._pilot.rows, regular[:32]))
         sizes = [size for size in _SIZES if size * np.median(efficiency) > self._needed]
         self._orders = [np.argsort(self._t[:size]) for size in sizes]
-        self._sorted = [self._basis[order] for order in self._orders]
+        # With a last coefficient of one, this gives log(likelihood / proposal).
+        ratios = np.column_stack([self._basis, np.median(self._log_density) - self._log_density])
+        self._sorted = [ratios[order] for order in self._orders]
         return True
 
     def _measure_need(self, is_tried: Array) -> float:
@@ -112,13 +116,16 @@ class Common:
         return float(np.clip(WORTH * np.mean(sizes / worths), NEEDED / 4, NEEDED))
 
     def enrol(self, density: Density) -> int | None:
-        """Add a prior and return its number, unless it fails at too many points."""
+        """Add a prior and return its number, unless it fails at too many points or is too steep."""
         log_prior = density(self.z)
         if not (log_prior < np.inf)[self._is_possible].mean() > 0.999:
             return None
         known = self._is_possible & (log_prior < np.inf)
-        logs = np.where(known, log_prior - self._log_density, -np.inf)
-        each, found = np.exp(np.minimum(logs - np.median(logs[logs > -np.inf]), 200)), []
+        logs = np.where(known, log_prior, -np.inf)
+        logs -= np.median(logs[logs > -np.inf])
+        if logs.max() > _RANGE:
+            return None
+        each, found = np.exp(logs).astype(np.float32), []
         for order in self._orders:
             count, own = len(order), each[order]
             outer = np.argsort(self._log_density[order])[: count // 256]
@@ -158,7 +165,7 @@ class Common:
                     for k in range(1, len(own)):
                         own[k] += own[k - 1]
                     total = own[-1].astype(float)
-                    good = wanted & (total > 1e-25) & (total < np.inf)
+                    good = wanted & (total > 1e-9) & (total < np.inf)
                     good &= (total**2 > self._needed * square) & (at_edges < _AT_EDGES * total)
                 tables.append((rows[good], Table(edges, own, np.flatnonzero(good))))
                 wanted &= ~good
@@ -168,11 +175,12 @@ class Common:
         """By prior, the mass on the outermost points and in each bin, and the squared weights."""
         binnings, weights = zip(*(prior[tier] for prior in self._priors), strict=True)
         binning, squared, count = sparse.vstack(binnings), np.array(weights), len(coefficients)
+        coefficients = np.column_stack([coefficients, np.ones(count)])
         masses = np.empty((binning.shape[0], count), dtype=np.float32)
         squares = np.empty((len(weights), count))
         step = max(_CHUNK // binning.shape[1], 16)
         for part in (slice(start, start + step) for start in range(0, count, step)):
-            heights = self._sorted[tier] @ coefficients[part].T
+            heights = (self._sorted[tier] @ coefficients[part].T).astype(np.float32)
             with np.errstate(over="ignore", invalid="ignore"):
                 masses[:, part] = binning @ np.exp(heights, out=heights)
                 squares[:, part] = squared @ np.square(heights, out=heights)

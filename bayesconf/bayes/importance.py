@@ -67,9 +67,14 @@ def sample(target: Target, rows: Array, proposal: AnyProposal, count: int) -> Cl
     return Cloud(rows, z, normalise(logs))
 
 
+def first_count(size: int) -> int:
+    """The points in the first round of adaptation."""
+    return int(1024 * 2 ** int(np.log2(max(1, size / 6))))
+
+
 def schedule(size: int) -> list[tuple[int, int]]:
     """The points and the mixture components of each round of adaptation."""
-    base = 1024 * 2 ** int(np.log2(max(1, size / 6)))
+    base = first_count(size)
     rounds = [(1, 1), (2, 1), (4, 2), (4, 4), (8, 8), (8, 12), (16, 18), (32, 24)]
     most = int(np.clip(192 // size, 1, 24))
     return [(min(base * factor, 2**16), min(components, most)) for factor, components in rounds]

@@ -46,7 +46,7 @@ def _adapted(
 ) -> tuple[importance.AnyProposal, importance.Cloud]:
     row = np.zeros(1, dtype=int)
     rounds = importance.schedule(target.size)
-    cloud = importance.sample(target, row, proposal, 2 * rounds[0][0])
+    cloud = importance.sample(target, row, proposal, 2 * importance.first_count(target.size))
     best, highest = (proposal, cloud), 0.0
     for count, components in [*rounds[1:], (0, 0)]:
         weights = cloud.weights[0]

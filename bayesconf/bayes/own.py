@@ -27,7 +27,7 @@ class _Clouds:
 
     def __init__(self, target: Target, rows: Array) -> None:
         self._target, self.rows = target, rows
-        self.most = importance.schedule(target.size)[0][0]
+        self.most = importance.first_count(target.size)
         self._proposal = target.proposal(target.sample.fits.fit[rows], 1, rows)
         if isinstance(self._proposal, importance.Proposal):
             wider = self._proposal.factors * (1 + 0.15 / np.sqrt(target.size))
@@ -86,9 +86,8 @@ class Plan:
 
     def settle(self, target: Target, rows: Array, keep: Keep) -> Array:
         """Hand over the data sets that such points serve well, and return the others."""
-        parts = importance.slices(
-            len(rows), importance.schedule(target.size)[0][0] * min(target.size, 16) // 4
-        )
+        numbers = importance.first_count(target.size) * min(target.size, 16) // 4
+        parts = importance.slices(len(rows), numbers)
         left = [self._settle(target, _shared(target, rows[part]), keep) for part in parts]
         return np.concatenate([rows[:0], *left])
 

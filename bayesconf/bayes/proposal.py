@@ -40,7 +40,7 @@ def log_student(distance: Array, size: int) -> Array:
     found = np.add(distance, df)
     np.log(found, out=found)
     found *= -(df + size) / 2
-    found += constant + (df + size) / 2 * np.log(df)
+    found += float(constant + (df + size) / 2 * np.log(df))
     return np.asarray(found)
 
 

@@ -87,17 +87,19 @@ class Shrinkage:
     def _draw(self, points: Points) -> tuple[Array, Array]:
         size, each = self.basis.shape[1], np.arange(len(self.weights))[:, None]
         edges = np.cumsum(self.weights, axis=1)[:, :-1]
-        chosen = np.stack(list(map(np.searchsorted, edges, points.choice)))
-        turned = points.values - points.values @ self.mirror[..., None] * self.mirror[:, None]
-        x = self.means[each, chosen] + np.sqrt(self.variances)[each, chosen] * turned
+        chosen = (points.choice[:, None] > edges[..., None]).sum(1) + each * self.components
+        x = points.values - points.values @ self.mirror[..., None] @ self.mirror[:, None]
+        x *= np.sqrt(self.variances).reshape(-1, size).take(chosen, axis=0)
+        x += self.means.reshape(-1, size).take(chosen, axis=0)
         scaled = self.means / self.variances
-        # With the points innermost and every step in place, this table costs half as much.
-        terms = np.concatenate([x * x, x, np.ones_like(x[..., :1])], axis=-1)
-        offsets = (scaled * self.means).sum(-1, keepdims=True)
-        parts = np.concatenate([1 / self.variances, -2 * scaled, offsets], axis=-1) @ terms.mT
-        parts = log_student(parts, size)
+        # This table is the main cost: its points are innermost, and its steps short and in place.
+        parts = 1 / self.variances @ np.square(x).mT
+        parts -= 2 * scaled @ x.mT
+        parts += (scaled * self.means).sum(-1, keepdims=True)
+        parts = log_student(parts.astype(np.float32), size)
         with np.errstate(divide="ignore"):
-            parts += (np.log(self.weights) - 0.5 * np.log(self.variances).sum(-1))[..., None]
+            heights = np.log(self.weights) - 0.5 * np.log(self.variances).sum(-1)
+        parts += heights[..., None].astype(np.float32)
         top = parts.max(axis=1)
         parts -= top[:, None]
         total = top + np.log(np.exp(parts, out=parts).sum(axis=1))

@@ -13,6 +13,8 @@ from bayesconf.priors.poles import Pole
 
 #: The spread allowed in the error of the log prior. No probability then moves by half of it.
 _TOLERANCE = 0.015
+#: An error below which the prior is that quadratic, and one point will show if it stays so.
+_EXACT = 1e-6
 _LEAST_COST, _MOST_CURVED = 100, 30
 
 
@@ -23,8 +25,11 @@ class StandIn:
     pole: Pole | None
     curvature: Array
     slope: Array
+    level: float
     #: Whether each replicate corrects the slope for itself, and not only the level.
-    is_tilted: bool = False
+    is_tilted: bool
+    #: How many of a replicate's points are checked against the prior itself.
+    checks: int
 
     @classmethod
     def of(cls, target: Target, z: Array, log_ratio: Array) -> "StandIn | None":
@@ -43,15 +48,22 @@ class StandIn:
         fit = np.linalg.lstsq(design * roots[:, None], values * roots)[0]
         curvature[i, j] = fit[: len(i)]
         error = np.average((design @ fit - values) ** 2, weights=roots**2) ** 0.5
-        found = cls(prior, pole, curvature, fit[len(i) : -1], bool(error > _TOLERANCE / 4))
+        is_tilted = bool(error > _TOLERANCE / 4)
+        checks = 2 * size + 22 if is_tilted else 8 if error > _EXACT else 1
+        found = cls(prior, pole, curvature, fit[len(i) : -1], fit[-1], is_tilted, checks)
         return found if found.weigh(z, log_ratio)[1].mean() < 0.5 else None
 
     def weigh(self, z: Array, log_ratio: Array) -> tuple[Array, Array]:
         """As `Target.weigh`, and for which rows the exact prior at a few points disagrees."""
         free = z.shape[-1] if self.is_tilted else 0
-        few = slice(2 * free + 22 if free else 8)
-        guess = dot(z @ self.curvature, z) + z @ self.slope
+        few, guess = slice(self.checks), z @ self.slope + self.level
+        guess += dot(z @ self.curvature, z) if self.curvature.any() else 0.0
         guess += self.pole.log_density(z) if self.pole else 0.0
+        if self.checks == 1:
+            with np.errstate(invalid="ignore"):
+                return log_ratio + guess, ~(
+                    np.abs(self.prior(z[:, 0]) - guess[:, 0]) < 100 * _EXACT
+                )
         centre, weights = z[:, :1, :free], normalise(0.7 * (log_ratio + guess)[:, few])
         design = np.concatenate([z[:, few, :free] - centre, np.ones_like(z[:, few, :1])], axis=-1)
         with np.errstate(invalid="ignore", divide="ignore"):

@@ -19,7 +19,7 @@ from bayesconf.bridge.terms import Term, by_element
 from bayesconf.bridge.translate import Interpreter, translate
 from bayesconf.errors import InputError, NotApplicableError, UnsupportedModelError
 from bayesconf.likelihood import kernels
-from bayesconf.likelihood.batching import map_rows
+from bayesconf.likelihood.batching import called, map_rows
 
 Values = Mapping[Variable, Array]
 
@@ -49,10 +49,6 @@ class _Looping:
         return np.asarray(kernels.apply(self._function, *rows, *states, cost=1024)[0])
 
 
-def _call(function: Function, shared: Any, own: Any) -> Any:
-    return function(shared, own)
-
-
 class Sampler:
     """Draws of a term, given ``fixed`` values and a block of values of each of its parents."""
 
@@ -70,7 +66,7 @@ class Sampler:
         shared = function, tuple(fixed[x] for x in self._theta)
         own = tuple(blocks[x] for x in self.parents)
         cost = prod(self.term.shape) + sum(x[0].size for x in own)
-        return list(map_rows(_call, shared, (own,), cost, 4096))
+        return list(map_rows(called, shared, (own,), cost, 4096))
 
     @cached_property
     def _watched(self) -> Function:

@@ -5,7 +5,7 @@ is asked first. A transform that the user added can only narrow what it says.
 """
 
 from collections.abc import Mapping, Sequence
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from math import prod
 from typing import Any
 
@@ -31,6 +31,9 @@ from bayesconf.likelihood.supports import Between, Box, Ordered, Simplex, Suppor
 from bayesconf.results.scale import Scale
 
 _MATRIX_VALUED = ("Wishart", "ICAR")
+
+#: Spaces are compared at each call of a kernel, which is instant for identical scales.
+_scale = lru_cache(maxsize=1024)(Scale)
 
 
 def starting_values(model: pm.Model) -> dict[Variable, Array]:
@@ -116,7 +119,7 @@ def _support(
         return Between(find, fingerprint(function), is_finite)
     if not (lower < upper).all():
         raise InputError(f"The prior of {rv.name!r} leaves it no values. Check its bounds.")
-    scales = tuple(map(Scale, lower.ravel().tolist(), upper.ravel().tolist()))
+    scales = tuple(map(_scale, lower.ravel().tolist(), upper.ravel().tolist()))
     if "Ordered" not in kinds:
         return Box(scales)
     ordering = chain[kinds.index("Ordered")]

@@ -14,11 +14,14 @@ from bayesconf._types import Array
 
 #: Numbers that one call may touch: small enough to stay in the processor's cache.
 _BUDGET = 2**19
-OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-_LIGHT: dict[str, Any] = {"xla_backend_optimization_level": 1}
+OPTIONS: dict[str, Any] = {}
+if jax.__version_info__ >= (0, 12, 2):
+    # Up to a third quicker. Earlier releases get arctan wrong at this width.
+    OPTIONS["xla_cpu_prefer_vector_width"] = 512
 if jax.__version__ == "0.10.2":
     # Its library fusions get long batched sums wrong (jax-ml/jax#39103), and can crash.
     OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = ""
+_LIGHT: dict[str, Any] = {"xla_backend_optimization_level": 1}
 _is_bulk = ContextVar("is_bulk", default=False)
 
 
@@ -63,6 +66,11 @@ def fingerprint(tree: Any) -> Hashable:
     for leaf in map(np.asarray, leaves):
         digest.update(repr(leaf.shape).encode() + leaf.tobytes())
     return structure, digest.digest()
+
+
+def called(function: Callable[..., Any], *arguments: Any) -> Any:
+    """For `map_rows`, when the function is itself one of the shared trees."""
+    return function(*arguments)
 
 
 def map_rows(

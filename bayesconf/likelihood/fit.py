@@ -75,7 +75,8 @@ def fit(
             return total(z, kernels.picked(data, owners[rows[live]]), softness)
 
         held = None if target is None else target[rows]
-        tolerance = 1e-4 if rough else 1e-9
+        # The last step is taken on trust, so 1e-7 leaves an error of 1e-11 in the maximum.
+        tolerance = 1e-4 if rough else 1e-7 if is_in_bulk() and not softness else 1e-9
         return maximize(objective, start, frame.longest_step, constraint, held, tolerance, most)
 
     rows = np.arange(len(start))

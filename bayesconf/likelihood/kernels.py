@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from bayesconf._types import Array, Data, Function, Tensor
-from bayesconf.likelihood.batching import map_rows, power_of_two
+from bayesconf.likelihood.batching import called, map_rows, power_of_two
 from bayesconf.likelihood.frame import Frame
 from bayesconf.likelihood.model import Expectation
 from bayesconf.likelihood.separable import Separable
@@ -86,13 +86,9 @@ def values(function: Function, frame: Frame, z: Array, *arguments: Any, cost: in
     return np.asarray(map_rows(_value, (function, frame), (z, *arguments), cost + frame.size, 8192))
 
 
-def _apply(function: Function, *arguments: Any) -> Any:
-    return function(*arguments)
-
-
 def apply(function: Function, *arguments: Any, cost: int = 1) -> Array:
     """``function(*arguments)`` for each row of its arguments, with no change of coordinates."""
-    return np.asarray(map_rows(_apply, (function,), arguments, cost, 8192))
+    return np.asarray(map_rows(called, (function,), arguments, cost, 8192))
 
 
 def gradients(

@@ -13,12 +13,15 @@ from jax.lax import stop_gradient
 from jax.scipy.special import logsumexp
 
 from bayesconf._types import Array, Function, Tensor
+from bayesconf.likelihood.batching import called
 from bayesconf.likelihood.blocks import Layout, Point, Root, times
 
 #: Gauss-Hermite nodes along each axis, by the number of effects in a block.
 NODES, _FEWER_NODES = {1: 21, 2: 9, 3: 5}, {1: 9, 2: 5, 3: 4}
 _ITERATIONS = 150
 _LOG_ROOT = 0.5 * np.log(2 * np.pi)
+#: JAX then traces and differentiates a function once, however often it is used.
+_call = jax.jit(called)
 
 
 @cache
@@ -27,12 +30,6 @@ def _rule(nodes: int, width: int) -> tuple[Array, Array]:
     x, weights = np.polynomial.hermite_e.hermegauss(nodes)
     grid = np.array(list(product(range(nodes), repeat=width)))
     return x[grid], (np.log(weights) + x**2 / 2)[grid].sum(axis=1)
-
-
-@jax.jit
-def _call(function: Function, *arguments: Any) -> Tensor:
-    """JAX then traces and differentiates a function once, however often it is used."""
-    return function(*arguments)
 
 
 @jax.tree_util.register_dataclass

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from bayesconf._types import Data, Function, Tensor
-from bayesconf.likelihood.batching import map_rows
+from bayesconf.likelihood.batching import called, map_rows
 
 
 @jax.tree_util.register_dataclass
@@ -23,12 +23,8 @@ class Sufficient:
         return self.loglik(theta, self.statistics(data))
 
 
-def _statistics(function: Function, data: Data) -> Any:
-    return function(data)
-
-
 def reduced(loglik: Function, data: Data, cost: int) -> tuple[Function, Data, int]:
     """The cheapest log-likelihood, batch of data and cost that give the same values."""
     if not isinstance(loglik, Sufficient):
         return loglik, data, cost
-    return loglik.loglik, map_rows(_statistics, (loglik.statistics,), (data,), cost), loglik.cost
+    return loglik.loglik, map_rows(called, (loglik.statistics,), (data,), cost), loglik.cost
