@@ -127,3 +127,25 @@ def test_crossed_effects_with_known_errors_that_are_whole_numbers():
     covariance = 4 * same(rows) + 9 * same(columns) + np.diag(errors**2)
     design = np.column_stack([np.ones(N), X])
     assert_allclose(found[:2, :2], design.T @ np.linalg.solve(covariance, design), rtol=1e-8)
+
+
+def test_a_zero_variance_that_traps_a_search_is_no_mode():
+    rng, group, day = np.random.default_rng(1), np.repeat(np.arange(18), 10), np.arange(180) % 10
+    levels, slopes = rng.normal(size=(2, 18))[:, group]
+    y = 250 + 24 * levels + (10 + 6 * slopes) * day + 25 * rng.normal(size=180)
+    with pm.Model():
+        factor = pm.LKJCholeskyCov("factor", n=2, eta=1, sd_dist=pm.HalfNormal.dist(1))[0]
+        u = pm.MvNormal("u", np.zeros(2), chol=factor, shape=(18, 2))
+        mean = pm.Flat("a") + u[group, 0] + (pm.Flat("b") + u[group, 1]) * day
+        pm.Normal("y", mean, pm.HalfFlat("sigma"), observed=y)
+        assert bc.confidence("b", method="wald").diagnostics["modes"] == 1
+
+
+def test_a_zero_variance_beyond_a_valley_is_a_mode():
+    y, errors = np.array([0, 0, 0, 6.0, -6.0]), np.array([0.05, 0.05, 0.05, 1, 1])
+    heights = [stats.norm.logpdf(y, 0, np.hypot(errors, tau)).sum() for tau in (0, 0.2, 3.5)]
+    assert heights[1] < heights[0] < heights[2]
+    with pm.Model():
+        effects = pm.Normal("u", pm.Flat("mu"), pm.HalfFlat("tau"), shape=5)
+        pm.Normal("y", effects, errors, observed=y)
+        assert bc.confidence("mu", method="wald").diagnostics["modes"] == 2

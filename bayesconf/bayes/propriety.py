@@ -12,7 +12,7 @@ from bayesconf.bayes.target import Target
 from bayesconf.errors import ImproperPosteriorError
 from bayesconf.likelihood.frame import Frame
 from bayesconf.likelihood.linalg import bordered, dot
-from bayesconf.likelihood.newton import Optimum
+from bayesconf.likelihood.newton import Optimum, Planes
 from bayesconf.likelihood.problem import list_names
 from bayesconf.results.status import Status
 
@@ -28,18 +28,6 @@ _DEPTH = 750.0
 _MOST_AXES = 16
 #: So many tails cost about the same to follow as one, if the parameters are few.
 _TOGETHER = 64
-
-
-class _Planes:
-    """A constraint that differs by row: each target is a normal, followed by the level."""
-
-    def normals(self, z: Array, target: Array) -> tuple[Array, None]:
-        return target[:, :-1], None
-
-    def retract(self, z: Array, target: Array) -> Array:
-        normal = target[:, :-1]
-        miss = (target[:, -1] - dot(z, normal)) / dot(normal, normal)
-        return np.asarray(z + miss[:, None] * normal)
 
 
 def _directions(frame: Frame, curvature: Array) -> tuple[Array, Array]:
@@ -107,7 +95,7 @@ def _follow(target: Target, rows: Array, modes: Optimum, normal: Array, is_log: 
         move = np.clip(move, -longest[live], longest[live])
         starts = np.stack([z[live] + move, z[live]], axis=1).reshape(-1, size)
         twice = np.repeat(np.arange(len(live)), 2)
-        best = target.maximize(rows[live][twice], starts, _Planes(), held[twice], iterations=40)
+        best = target.maximize(rows[live][twice], starts, Planes(), held[twice], iterations=40)
         best = best.best_of(2)
         with np.errstate(invalid="ignore", divide="ignore"):
             width = np.linalg.slogdet(bordered(best.curvature, normal[live], normal[live]))[1]

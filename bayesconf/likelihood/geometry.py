@@ -11,12 +11,16 @@ from bayesconf.likelihood.fit import fit, loglik_derivatives, retreat
 from bayesconf.likelihood.frame import Frame
 from bayesconf.likelihood.linalg import cholesky
 from bayesconf.likelihood.model import Model
-from bayesconf.likelihood.newton import Optimum
+from bayesconf.likelihood.newton import Optimum, Planes
 from bayesconf.results.status import Status, is_answer
 
 #: Relative singular values below this are rounding error. Raw timestamps one second apart
 #: give 1e-9, and a quartic in the calendar year 1e-10.
 _RANK_TOLERANCE = 1e-12
+#: A dip in the log-likelihood that is too slight to part two modes.
+_SHALLOW = 0.02
+#: The distances, in a logarithm or logit, at which the way to a bound is looked at.
+_DESCENT, _MOST_DESCENTS = np.geomspace(0.1, 15, 16), 24
 
 
 @dataclass(frozen=True)
@@ -195,8 +199,38 @@ def survey(model: Model, data: Data, origin: Array) -> Geometry:
     final = centred
     if second.merit[0] > found.merit[0] + 1e-6:
         final = _centre(model, centred, second[:1], data, points[0])
+    second = second[~_on_the_slope(model, centred, second, data)]
     modes = final.coordinates(centred.unconstrained(_distinct(second, centred, final)))
     return Geometry(final, modes, redundancy, has_pole and not model.is_discrete, units)
+
+
+def _on_the_slope(model: Model, frame: Frame, found: Optimum, data: Data) -> Array:
+    """Which fits stopped at an edge that the first and best one slopes down to, with no valley.
+
+    Where a variance is zero, many factors give one covariance matrix, and some of them trap a
+    search. They are no modes.
+    """
+    verdicts = np.zeros(len(found.z), dtype=bool)
+    is_lesser = is_answer(found.status) & (found.value < found.value[0] - 1e-4)
+    normals = frame.basis[frame.axes][frame.is_curved]
+    away = (found.z - found.z[0]) @ normals.T
+    is_tried = (np.abs(away) > _DESCENT[-1] / 3) & (is_lesser & (found.status != Status.OK))[
+        :, None
+    ]
+    rows, axes = (x[:_MOST_DESCENTS] for x in np.nonzero(is_tried))
+    if not len(rows):
+        return verdicts
+    normal = normals[axes] * np.sign(away[rows, axes])[:, None]
+    levels = (normal @ found.z[0])[:, None] + _DESCENT
+    held = np.column_stack([np.repeat(normal, len(_DESCENT), axis=0), levels.ravel()])
+    first = np.zeros(len(held), dtype=int)
+    profile = fit(model, frame, data, first, found.z[first], Planes(), held, rough=True)
+    heights = profile.value.reshape(levels.shape)
+    with np.errstate(invalid="ignore"):
+        valleys = (heights - np.minimum.accumulate(heights, axis=1)).max(axis=1)
+        is_joined = np.maximum(valleys, np.abs(heights[:, -1] - found.value[rows])) < _SHALLOW
+    verdicts[rows[is_joined]] = True
+    return verdicts
 
 
 def _distinct(found: Optimum, frame: Frame, ruler: Frame) -> Array:

@@ -35,6 +35,18 @@ class Constraint(Protocol):
         """A nearby point on the level set, or NaN."""
 
 
+class Planes:
+    """A constraint that differs by row: each target is a normal, followed by the level."""
+
+    def normals(self, z: Array, target: Array) -> tuple[Array, None]:
+        return target[:, :-1], None
+
+    def retract(self, z: Array, target: Array) -> Array:
+        normal = target[:, :-1]
+        miss = (target[:, -1] - dot(z, normal)) / dot(normal, normal)
+        return np.asarray(z + miss[:, None] * normal)
+
+
 @dataclass
 class Optimum:
     """The outcome for each row. `Status.BOUNDARY` stands for any edge, finite or not."""
