@@ -239,7 +239,8 @@ def _distinct(found: Optimum, frame: Frame, ruler: Frame) -> Array:
     kept = [0]
     for row in np.flatnonzero(is_answer(found.status)):
         apart = np.abs(places[kept] - places[row]).max(axis=1).min() > 1e-2
-        lower = found.value[row] < found.value[0] - 1e-4
-        if apart and (lower or found.status[row] == found.status[0] == Status.OK):
+        # Searches that reach one edge stop at different places along it, but at one height.
+        lower = found.value[row] < found.value[kept].min() - 1e-4
+        if apart and (lower or found.status[row] == found.status[kept[-1]] == Status.OK):
             kept.append(int(row))
     return np.asarray(found.z[kept[:8]])
