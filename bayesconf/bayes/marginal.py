@@ -20,6 +20,8 @@ class Marginal:
     t: Array
     cdf: Array
     error: Array
+    #: Which knots are on that grid; the rest fill its wide gaps.
+    is_quantile: Array
 
     @classmethod
     def of(cls, t: Array, weights: Array) -> "Marginal":
@@ -36,10 +38,18 @@ class Marginal:
         knots, first = np.unique(np.interp(wanted, middle, ranked), return_index=True)
         usable = np.isfinite(knots)
         knots, cdf = knots[usable], wanted[first][usable]
+        # Between two modes a step in probability spans a long way, so it gets knots of its own.
+        gaps = np.diff(knots)
+        wide = np.flatnonzero((gaps > 3 * np.median(gaps)) & (np.diff(cdf) > 5e-4))
+        extra = (knots[wide, None] + gaps[wide, None] * np.arange(1, 12) / 12).ravel()
+        places = np.repeat(wide + 1, 11)
+        is_quantile = np.insert(np.ones(len(knots), dtype=bool), places, False)
+        knots = np.insert(knots, places, extra)
+        cdf = np.insert(cdf, places, np.interp(extra, ranked, middle))
         cells = (order // t.shape[1]) * (len(knots) + 1) + np.searchsorted(knots, ranked)
         table = np.bincount(cells, mass, groups * (len(knots) + 1)).reshape(groups, -1).cumsum(1)
         residuals = table[:, :-1] - table[:, -1:] * table[:, :-1].sum(0)
-        return cls(knots, cdf, np.sqrt((residuals**2).sum(0) * groups / (groups - 1)))
+        return cls(knots, cdf, np.sqrt((residuals**2).sum(0) * groups / (groups - 1)), is_quantile)
 
     @property
     def mcse(self) -> float:
@@ -49,8 +59,7 @@ class Marginal:
         """A smooth curve through as few of the quantiles as keep it within their error."""
         scores = ndtri(self.cdf)
         kept = np.zeros(len(scores), dtype=bool)
-        kept[::8] = kept[-1] = True
-        kept[-4:-1] = False
+        kept[np.flatnonzero(self.is_quantile)[:-4:8]] = kept[0] = kept[-1] = True
         allowed = np.maximum(1.5 * self.error, 1e-5)
         while True:
             smooth = ndtr(PchipInterpolator(self.t[kept], scores[kept])(self.t))

@@ -37,7 +37,7 @@ def analyse(prior: Prior, sample: Sample) -> Posterior:
         )
     integral = integrate(target, target.proposal(modes, count, row))
     marginal = integral.marginal
-    warnings = []
+    warnings = target.warnings
     if marginal.mcse > TARGET_ERROR:
         warnings.append(
             f"The posterior's probabilities have a Monte Carlo error of {marginal.mcse:.2g}, above "

@@ -25,6 +25,8 @@ _LOGS = np.append(_STRIDE * np.arange(_STAGES + 1), np.geomspace(40, 600, 8))
 _SLOWEST = 0.1
 #: A tail is not followed once its log density is this far down, where the density underflows.
 _DEPTH = 750.0
+#: One rise this far down may only be the far side of a valley.
+_DEEP = 15.0
 _MOST_AXES = 16
 #: So many tails cost about the same to follow as one, if the parameters are few.
 _TOGETHER = 64
@@ -85,6 +87,7 @@ def _follow(target: Target, rows: Array, modes: Optimum, normal: Array, is_log: 
     z, slope, distance = modes.z.copy(), toward / variance[:, None], np.zeros(count)
     height, rate = np.full(count, np.nan), np.full(count, np.nan)
     leak, live, middle = np.zeros_like(z), np.arange(count), 0.0
+    is_first_rise = np.zeros(count, dtype=bool)
     # Logarithms that follow a distance grow by a constant at each stage.
     longest = np.where(is_log[:, None], np.inf, target.problem.frame.longest_step)
     for stage in range(1, len(_LOGS)):
@@ -112,7 +115,10 @@ def _follow(target: Target, rows: Array, modes: Optimum, normal: Array, is_log: 
             known & (stage >= 4) & (np.abs(fall - rate[live]) < 0.1 * np.maximum(abs(fall), 0.5))
         )
         leak[live[known]] = np.where(level[:, None], best.z - z[live], 0.0)[known]
+        # A tail that cannot be followed further is no proof unless it was level for a while.
         doubtful = ~known & ~(rate[live] < _SLOWEST) | ~known & (stage <= 3)
+        doubtful |= ~known & is_first_rise[live] & (height[live] < modes.value[live] - _DEEP)
+        is_first_rise[live] = level & (rate[live] >= _SLOWEST)
         leak[live[doubtful]] = 0.0
         # Far beyond any scale of the data, a fall that is still quickening will go on.
         plunging = (

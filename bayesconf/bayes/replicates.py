@@ -8,6 +8,7 @@ import numpy as np
 from bayesconf._types import Array
 from bayesconf.bayes import importance, propriety
 from bayesconf.bayes.common import Common
+from bayesconf.bayes.explosion import Explosion
 from bayesconf.bayes.integrate import by_nuts
 from bayesconf.bayes.own import Keep, Plan
 from bayesconf.bayes.tables import Marginals
@@ -32,6 +33,7 @@ class Bayes(Procedure):
     prior: Prior
     density: Density | None = None
     pole: Pole | None = None
+    explosion: Explosion | None = None
     #: Whether only the focus's marginal will be asked for, so that replicates can share points.
     shares_points: bool = False
     #: Whether every replicate is checked for propriety, rather than only the irregular ones.
@@ -56,7 +58,13 @@ class Bayes(Procedure):
         if len(rows) and not density.is_proper:
             modes, count = target.modes(rows)
             checks_all = bool(propriety.escapes(target, rows, modes.best_of(count)).any())
-        settled = replace(self, density=density, pole=target.pole, checks_all=checks_all)
+        settled = replace(
+            self,
+            density=density,
+            pole=target.pole,
+            explosion=target.explosion,
+            checks_all=checks_all,
+        )
         if not len(rows) or not settled._starts_at_estimates(target):
             return settled
         witness = Witness(take(pilot.data, rows[:1]), pilot.fits.fit.value[rows[0]])
@@ -71,7 +79,8 @@ class Bayes(Procedure):
 
     def _starts_at_estimates(self, target: Target) -> bool:
         problem = target.sample.problem
-        return target.problem is problem and not problem.is_rugged and not self.checks_all
+        is_doubtful = problem.is_rugged or self.checks_all or target.explosion
+        return target.problem is problem and not is_doubtful
 
     def _are_proper(self, sample: Sample) -> Array:
         """The data sets that need no check of their own."""
@@ -81,7 +90,7 @@ class Bayes(Procedure):
 
     def target(self, sample: Sample) -> Target:
         return (
-            Target(sample, self.density, self.pole)
+            Target(sample, self.density, self.pole, self.explosion)
             if self.density
             else Target.of(sample, self.prior.density(sample.problem))
         )
@@ -99,6 +108,7 @@ class Bayes(Procedure):
             status=self.draw(target, marginals.add, marginals.missing),
             quantile=marginals.quantile,
             method="importance sampling",
+            warnings=target.warnings,
         )
 
     def draw(self, target: Target, keep: Keep, rows: Array | None = None) -> Array:

@@ -1,10 +1,11 @@
 """The unnormalised posterior of each data set in a sample, and its modes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bayesconf._types import Array
+from bayesconf.bayes.explosion import CUT_OFF, Explosion, find_explosion
 from bayesconf.bayes.proposal import Proposal
 from bayesconf.bayes.shrinkage import Shrinkage
 from bayesconf.bayes.weights import normalise
@@ -26,10 +27,21 @@ class Target:
     sample: Sample
     prior: Density
     pole: Pole | None = None
+    explosion: Explosion | None = None
 
     @classmethod
     def of(cls, sample: Sample, prior: Density) -> "Target":
-        return cls(sample, prior, None if prior.is_regular else find_pole(prior))
+        plain = cls(sample, prior, None if prior.is_regular else find_pole(prior))
+        explosion = find_explosion(
+            prior,
+            lambda z: plain.loglik(z[None], np.zeros(1, dtype=int))[0],
+            lambda z: plain.maximize(np.zeros(len(z), dtype=int), z),
+        )
+        return replace(plain, explosion=explosion)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [CUT_OFF] if self.explosion and self.explosion.is_cut_off else []
 
     @property
     def problem(self) -> Problem:
@@ -92,8 +104,9 @@ class Target:
         if problem is self.sample.problem:
             fits = self.sample.fits.fit[rows]
             centre = np.where((fits.status == Status.OK)[:, None], fits.z, 0.0)[:, None]
-        if problem.is_rugged:
-            spares = np.broadcast_to(problem.spares, (len(rows), *problem.spares.shape))
+        others = [problem.spares] * problem.is_rugged
+        for spares in others + ([self.explosion.starts] if self.explosion else []):
+            spares = np.broadcast_to(spares, (len(rows), *spares.shape))
             centre = np.concatenate([centre, spares], axis=1)
         count = centre.shape[1]
         found = self.maximize(np.repeat(rows, count), centre.reshape(-1, self.size))

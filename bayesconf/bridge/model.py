@@ -79,6 +79,7 @@ class GraphModel(Reading, Model):
         #: The terms that are series, or that feed or are fed by observed variables.
         self._linked = [term for term in self.terms if self._link(term)]
         self.dependence = next(filter(None, map(self._link, self.terms)), None)
+        self.is_recursive = bool(self._linked)
         if self.effects:
             self.dependence = f"the random effect {self.effects.names[0]!r} links them"
         self._linear = None

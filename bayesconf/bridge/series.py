@@ -26,6 +26,8 @@ from bayesconf.likelihood.sparsity import sparsity
 _WIDEST = 40
 #: How many times the spread of the data makes that of their initial values vague.
 _VAGUE = 5
+#: The most that an element's variance may exceed that of its own error.
+_MOST_GROWTH = 1e12
 
 
 def _errors(
@@ -175,7 +177,10 @@ class Series:
         gaps = slopes - others
         squares = jnp.square(first - other + (gaps * means).sum(-1)) + scale**2
         squares += (gaps[:, None] * spreads * gaps[..., None]).sum((1, 2))
-        return -0.5 * (self.is_random * squares / unit**2).sum()
+        # With several lags, the terms of an explosive series cancel until no digits are left.
+        growth = (spreads[1:, 0, 0] / unit[:-1] ** 2).max() if len(unit) > 1 else 0.0
+        is_sound = growth < (_MOST_GROWTH if self.band > 1 else 1e250)
+        return jnp.where(is_sound, -0.5, jnp.nan) * (self.is_random * squares / unit**2).sum()
 
     def cross(self, a: Any, b: Any) -> Tensor:
         return self.diagonal(a, b, a)

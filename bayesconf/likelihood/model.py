@@ -108,6 +108,8 @@ class Model(ABC):
     moving_support: str | None
     #: Why the observations are not independent, if they are not.
     dependence: str | None = None
+    #: Whether observations feed later ones, so that a series of them could explode.
+    is_recursive: bool = False
     #: What a reader should know about how the model was understood.
     notes: tuple[str, ...]
 

@@ -5,7 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from bayesconf._types import Array, Data
-from bayesconf.likelihood.fit import escape_path
+from bayesconf.likelihood.fit import escape_path, loglik_derivatives
+from bayesconf.likelihood.kernels import picked
 from bayesconf.likelihood.linalg import cholesky, dot, solve_cholesky
 from bayesconf.likelihood.newton import Optimum
 from bayesconf.likelihood.problem import Problem
@@ -67,6 +68,16 @@ class Profile:
             settled = np.where(slowing, second, t[rows])
             limit[rows] = np.where(diverges, np.where(moved > 0, np.inf, -np.inf), settled)
         return t, limit, np.where(spread > 0, spread, 1.0), tangent
+
+    @property
+    def curvature(self) -> Array:
+        """The observed information in z. A regular fit's own is from before its last step."""
+        fit, model = self.fit, self.problem.model
+        curvature, rows = fit.curvature.copy(), np.flatnonzero(fit.status == Status.OK)
+        if len(rows) and not model.kink:
+            data = picked(self.data, rows)
+            curvature[rows] = -loglik_derivatives(model, self.problem.frame, fit.z[rows], data)[2]
+        return curvature
 
     @property
     def centre(self) -> Array:

@@ -110,7 +110,7 @@ class _Scaled(Asymptotic):
         k, normal = np.ones(len(profile.rows)), problem.focus.gradient(fit.z)[1]
         # A nuisance parameter that has run to an edge leaves a direction without curvature.
         ridge = 1e-13 * (fit.status != Status.OK)[:, None, None] * np.eye(problem.frame.size)
-        factors = cholesky(fit.curvature + ridge)
+        factors = cholesky(profile.curvature + ridge)
         toward = solve_cholesky(factors, normal)
         parts = 1 + len(regular) * self.groups.shape[1] * problem.frame.size // 2**23
         for rows in filter(len, np.array_split(regular, parts)):

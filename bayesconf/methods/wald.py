@@ -52,7 +52,7 @@ def standard_error(profile: Profile, information: Array | None = None) -> Array:
     """The delta-method standard error of the focus, by default from the observed information."""
     focus, fit = profile.problem.focus, profile.fit
     t, normal = focus.gradient(fit.z)
-    factors = cholesky(fit.curvature if information is None else information)
+    factors = cholesky(profile.curvature if information is None else information)
     with np.errstate(invalid="ignore", over="ignore"):
         variance = dot(solve_cholesky(factors, normal), normal)
         return np.asarray(np.sqrt(variance) * np.exp(focus.scale.log_slope(t)))

@@ -168,6 +168,10 @@ class Levels:
 
     def _require_finite(self, cloud: _Cloud, level: float, is_boxed: bool) -> None:
         chart = self._core.chart
+        if chart.problem.model.is_recursive:
+            u = cloud.u[np.isfinite(cloud.u).all(axis=1)]
+            if np.isnan(self._core.evaluate(u)[:, 0]).mean() > 0.02:
+                raise UntrustedError("its level sets reach values at which the series explodes")
         if not is_boxed and cloud.size:
             live = cloud.weights > 0
             spread = np.abs(cloud.u[live] - chart.anchor)

@@ -1,0 +1,58 @@
+"""Priors that outweigh the likelihood where a series explodes. Data are made up."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from numpy.testing import assert_allclose
+from scipy import signal, special
+
+import bayesconf as bc
+
+N = 100
+Y = signal.lfilter([1], [1, -0.7], np.random.default_rng(0).normal(size=N + 1))
+
+
+def first_order():
+    with pm.Model() as model:
+        y = pm.Data("series", Y)
+        pm.Normal("y", pm.Flat("rho") * y[:-1], pm.HalfFlat("sigma"), observed=y[1:])
+    return model
+
+
+def by_quadrature(y, at):
+    """The Jeffreys posterior of rho, from the expected sum of squares of the lags."""
+    rho, sigma = np.linspace(-1, 17, 4000)[:, None], np.geomspace(0.3, 60, 200)
+    powers = 2 * np.arange(N) * np.log(np.abs(rho))
+    start = special.logsumexp(powers, axis=1, keepdims=True) + np.log(y[0] ** 2)
+    shocks = special.logsumexp(powers, b=np.arange(N)[::-1], axis=1, keepdims=True)
+    squares = ((y[1:] - rho * y[:-1]) ** 2).sum(1, keepdims=True)
+    logs = np.logaddexp(start, shocks + 2 * np.log(sigma)) / 2
+    logs -= (N + 1) * np.log(sigma) + squares / sigma**2 / 2
+    mass = np.exp(logs - logs.max()).sum(1)
+    return np.interp(at, rho[:, 0], (mass.cumsum() - mass / 2) / mass.sum())
+
+
+def test_the_second_mode_and_the_valley_before_it():
+    found = bc.posterior("rho", prior="jeffreys", model=first_order(), random_seed=1)
+    at = np.linspace(0.6, 2, 29)
+    assert_allclose(found.cdf(at), by_quadrature(Y, at), atol=0.0015)
+
+
+def test_replicates_have_the_second_mode_too():
+    options = {"priors": ["jeffreys"], "methods": (), "widths": False, "progressbar": False}
+    truth = {"rho": 0.5, "sigma": 1.0}
+    study = bc.coverage(
+        "rho", truth=truth, replicates=12, model=first_order(), random_seed=1, **options
+    )
+    exact = [by_quadrature(np.append(Y[0], study.observed(i)["y"]), 0.5) for i in range(12)]
+    assert_allclose(study.pit.values.ravel(), exact, atol=0.02)
+
+
+def test_several_lags_are_cut_off_where_no_digits_are_left():
+    with pm.Model():
+        y = pm.Data("series", Y)
+        mean = pm.Flat("a") * y[1:-1] + pm.Flat("b") * y[:-2]
+        pm.Normal("y", mean, 1, observed=y[2:])
+        assert np.isnan(bc.prior("jeffreys").logpdf({"a": 1.2, "b": 0.4}))
+        with pytest.warns(bc.BayesconfWarning, match="restricted to the rest"):
+            bc.posterior("a", prior="jeffreys", random_seed=1)
