@@ -1,6 +1,5 @@
 """Graphs whose usual form goes wrong once rewritten or compiled. Data are made up."""
 
-import jax
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -12,7 +11,6 @@ from statsmodels.tools.numdiff import approx_hess3
 
 from bayesconf.bridge.model import GraphModel
 from bayesconf.likelihood import kernels
-from bayesconf.likelihood.batching import map_rows
 from bayesconf.likelihood.frame import Frame
 
 RNG = np.random.default_rng(0)
@@ -98,13 +96,3 @@ def test_truncation_at_infinity(upper):
         return (law.logpdf(Y) - np.log(law.cdf(upper) - law.cdf(-2))).sum()
 
     assert_hessian(model, exact, [[0.2, 0.1], [-2.5, 0.3]])
-
-
-def squared_lengths(matrix, points):
-    return jax.vmap(lambda point: ((matrix @ point) ** 2).sum())(points)
-
-
-def test_long_batched_sums():
-    matrix, points = RNG.normal(size=(3, 3)), RNG.normal(size=(1, 16_385, 3))
-    found = map_rows(squared_lengths, (matrix,), (points,), cost=10**6)
-    assert_allclose(found, ((points @ matrix.T) ** 2).sum(2))

@@ -60,10 +60,15 @@ def _adapted(
     return best
 
 
-@lru_cache(maxsize=4)
+_remembered = lru_cache(maxsize=2 * _GROUPS)(standard_points)
+
+
 def _points(seeds: tuple[int, ...], start: int, count: int, size: int) -> Points:
-    """Part of each seed's set, end to end. The priors of one comparison use the same ones."""
-    each = [standard_points(1, count, size, seed, start) for seed in seeds]
+    """Part of each seed's set, end to end. The priors of one comparison begin with the same."""
+    if count * size <= 2**16:
+        each = [_remembered(1, count, size, seed)[:, start:] for seed in seeds]
+    else:
+        each = [standard_points(1, count, size, seed, start) for seed in seeds]
     return Points(np.hstack([x.values for x in each]), np.hstack([x.choice for x in each]))
 
 
@@ -90,8 +95,7 @@ class _Sets:
         self.t, self.logs = (np.pad(x, ((0, 0), (0, count - start))) for x in (self.t, self.logs))
         for part in importance.slices(_GROUPS, (count - start) * target.size):
             seeds = self._seeds[part]
-            draw = _points if len(seeds) == _GROUPS else _points.__wrapped__
-            z, log_density = self._proposal.draw(draw(seeds, start, count, target.size))
+            z, log_density = self._proposal.draw(_points(seeds, start, count, target.size))
             logs = self._weigher(z[0], log_density[0])
             self.t[part, start:] = target.focus(z).reshape(len(seeds), -1)
             self.logs[part, start:] = logs.reshape(len(seeds), -1)

@@ -5,7 +5,7 @@ It is fitted to half of the points weighed so far, and tried on the other half.
 
 from dataclasses import dataclass
 from functools import cache
-from itertools import combinations_with_replacement
+from itertools import chain, combinations_with_replacement
 from math import comb
 from typing import NamedTuple
 
@@ -40,15 +40,20 @@ class _Weighed(NamedTuple):
 
 
 @cache
-def _terms(size: int, degree: int) -> tuple[Array, Array]:
-    """Monomials of half the degree, and the two of them whose product is each term.
+def _terms(size: int, degree: int) -> tuple[list[tuple[int, int]], Array]:
+    """How to build the monomials of half the degree, and the two whose product is each term.
 
-    A monomial lists its factors, among the coordinates and a final one.
+    The first monomial is one. Each of the others is an earlier one times a coordinate.
     """
-    half, factors = (degree + 1) // 2, range(size + 1)
-    halves = {x: i for i, x in enumerate(combinations_with_replacement(factors, half))}
-    terms = ((*x, size)[: 2 * half] for x in combinations_with_replacement(factors, degree))
-    return np.array(list(halves)), np.array([(halves[x[:half]], halves[x[half:]]) for x in terms])
+
+    def up_to(most: int) -> list[tuple[int, ...]]:
+        each = (combinations_with_replacement(range(size), k) for k in range(most + 1))
+        return list(chain.from_iterable(each))
+
+    half = (degree + 1) // 2
+    places = {factors: i for i, factors in enumerate(up_to(half))}
+    steps = [(places[factors[:-1]], factors[-1]) for factors in places if factors]
+    return steps, np.array([(places[x[:half]], places[x[half:]]) for x in up_to(degree)])
 
 
 @dataclass(frozen=True)
@@ -57,36 +62,39 @@ class _Polynomial:
 
     centre: Array
     whitening: Array
-    halves: Array
+    steps: list[tuple[int, int]]
     form: Array
 
     @classmethod
     def fit(cls, z: Array, values: Array, weights: Array, degree: int) -> "_Polynomial":
-        centre, (halves, pairs) = weights @ z, _terms(z.shape[1], degree)
+        centre, (steps, pairs) = weights @ z, _terms(z.shape[1], degree)
         whitening = np.linalg.inv(np.linalg.cholesky((z - centre).T * weights @ (z - centre)))
-        found = cls(centre, whitening, halves, np.zeros((len(halves), len(halves))))
+        found = cls(centre, whitening, steps, np.zeros((len(steps) + 1,) * 2))
         each, root, level = found._monomials(z), weights**0.4, weights @ values
         design = each[pairs[:, 0]] * (each * root)[pairs[:, 1]]
         gram = design @ design.T
         gram[np.diag_indices_from(gram)] *= 1 + 1e-13
         found.form[*pairs.T] = np.linalg.solve(gram, design @ (root * (values - level)))
-        found.form[-1, -1] += level
+        found.form[0, 0] += level
         return found
 
     def _monomials(self, z: Array) -> Array:
         x = _REACH / 3 * np.tanh(self.whitening @ (z - self.centre).T / _REACH)
-        return np.asarray(np.vstack([x, np.ones(len(z))])[self.halves.T].prod(axis=0))
+        each = np.ones((len(self.form), len(z)))
+        for row, (earlier, axis) in zip(each[1:], self.steps, strict=True):
+            np.multiply(each[earlier], x[axis], out=row)
+        return each
 
     def __call__(self, z: Array) -> Array:
-        each = self._monomials(z)
-        return np.asarray(np.einsum("ij,ij->j", self.form @ each, each))
+        parts = map(self._monomials, np.array_split(z, 1 + len(z) // 4096))
+        return np.concatenate([np.einsum("ij,ij->j", self.form @ x, x) for x in parts])
 
 
 @dataclass(frozen=True)
 class _Surrogate:
     target: Target
     polynomial: _Polynomial
-    #: Whether the polynomial stands for the likelihood as well as the prior.
+    #: Whether the polynomial stands for the likelihood as well as the prior. Any pole is kept.
     is_whole: bool
     #: It serves above this log density of the proposal, and below this log weight.
     thinnest: float
@@ -104,6 +112,7 @@ class _Surrogate:
         if degree < 2 or not np.isfinite(known.weights[is_inside]).all():
             return None
         exact = known.weights + known.proposal - (0.0 if is_whole else known.likelihood)
+        exact -= target.pole.log_density(known.z) if target.pole else 0.0
         fitted = np.flatnonzero(is_inside[:half])
         shares = normalise(known.weights[fitted])
         polynomial = _Polynomial.fit(known.z[fitted], exact[fitted], shares, degree)
@@ -121,6 +130,8 @@ class _Surrogate:
     def weigh(self, z: Array, proposal: Array) -> Array:
         """Log weights: exact where points were too thin to try it, and wherever one is large."""
         logs = self.polynomial(z) - proposal
+        if self.target.pole:
+            logs += self.target.pole.log_density(z)
         if not self.is_whole:
             logs += self.target.loglik(z[None], _ROW)[0]
         rest = ~((proposal > self.thinnest) & (logs < self.heaviest))
@@ -140,7 +151,7 @@ class Weigher:
             False: target.prior.cost >= _COSTLY_PRIOR,
         }
         #: The values of `_Surrogate.is_whole` that are still worth trying, best first.
-        self._kinds = [kind for kind, pays in worthwhile.items() if pays and not target.pole]
+        self._kinds = [kind for kind, pays in worthwhile.items() if pays]
         self._target = target
         self._known: list[_Weighed] = []
         self._surrogate: _Surrogate | None = None

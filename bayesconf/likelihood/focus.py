@@ -114,19 +114,22 @@ class Focus:
                 toward = np.sign(miss) * -np.expm1(-np.minimum(np.abs(miss), 12))
                 wanted = np.where(miss * self.scale.bend(t) < -0.01, toward, miss)
                 move = gradient * (wanted / dot(gradient, gradient))[:, None]
-                size = (np.abs(move) / (1 + np.abs(trial))).max(axis=1)
+                size = np.asfortranarray(np.abs(move) / (1 + np.abs(trial))).max(axis=1)
                 closer = (np.abs(miss) < gap[rows]) & np.isfinite(size)
                 # The last correction is taken on trust; what remains is its square.
                 arrived = closer & (size < 1e-7) & (np.abs(miss) < 1e-4 * (1 + np.abs(t)))
                 arrived |= np.abs(miss) <= 4e-16 * np.abs(t)
                 arrived |= ~closer & (size < 1e-5) & (np.abs(miss) < 1e-3 * (1 + np.abs(t)))
-                result[rows[arrived]] = (trial + np.nan_to_num(move))[arrived]
+                result[rows[arrived]] = trial[arrived] + np.nan_to_num(move[arrived])
+                rows, trial, move = rows[~arrived], trial[~arrived], move[~arrived]
+                closer, size, miss = closer[~arrived], size[~arrived], miss[~arrived]
                 step[rows] = np.where(
                     closer[:, None], move * np.minimum(1, 5 / size)[:, None], 0.3 * step[rows]
                 )
                 base[rows[closer]], gap[rows[closer]] = trial[closer], np.abs(miss[closer])
-                can_move = closer | (np.abs(step[rows]) > 1e-15 * np.abs(base[rows])).any(axis=1)
-                rows = rows[~arrived & np.isfinite(gap[rows]) & can_move]
+                back = rows[~closer]
+                closer[~closer] = (np.abs(step[back]) > 1e-15 * np.abs(base[back])).any(axis=1)
+                rows = rows[np.isfinite(gap[rows]) & closer]
         return result
 
 
