@@ -243,3 +243,12 @@ def test_tails_followed_together_give_the_verdicts_of_each_alone(monkeypatch):
             monkeypatch.setattr(propriety, "_TOGETHER", together)
             leaks = propriety.escapes(target, sample.rows, target.modes(sample.rows)[0])
             assert (leaks.any(axis=1) == (count == 2)).all()
+
+
+def test_few_knots_follow_the_flanks_of_narrow_modes():
+    y, grid = np.array([-30, -29.9, 30, 30.2]), np.linspace(-40, 40, 40001)
+    with pm.Model():
+        pm.Cauchy("y", pm.Flat("mu"), 0.1, observed=y)
+        found = bc.posterior("mu", prior="flat", random_seed=2)
+    mass = stats.cauchy.pdf(y, grid[:, None], 0.1).prod(axis=1)
+    assert_allclose(found.cdf(grid), (mass.cumsum() - mass / 2) / mass.sum(), atol=0.002)

@@ -38,11 +38,14 @@ class Marginal:
         knots, first = np.unique(np.interp(wanted, middle, ranked), return_index=True)
         usable = np.isfinite(knots)
         knots, cdf = knots[usable], wanted[first][usable]
-        # Between two modes a step in probability spans a long way, so it gets knots of its own.
-        gaps = np.diff(knots)
-        wide = np.flatnonzero((gaps > 3 * np.median(gaps)) & (np.diff(cdf) > 5e-4))
-        extra = (knots[wide, None] + gaps[wide, None] * np.arange(1, 12) / 12).ravel()
-        places = np.repeat(wide + 1, 11)
+        # Between two modes a step in probability spans a long way, so it gets knots of its own:
+        # even in distance for the valley, and even in probability for the flanks of narrow modes.
+        gaps, steps, shares = np.diff(knots), np.diff(cdf), np.arange(1, 12) / 12
+        wide = np.flatnonzero((gaps > 3 * np.median(gaps)) & (steps > 5e-4))[:, None]
+        flanks = np.interp(cdf[wide] + steps[wide] * shares, middle, ranked)
+        flanks = flanks[(gaps[wide] > 12 * np.median(gaps))[:, 0]]
+        extra = np.setdiff1d(np.append(knots[wide] + gaps[wide] * shares, flanks), knots)
+        places = np.searchsorted(knots, extra)
         is_quantile = np.insert(np.ones(len(knots), dtype=bool), places, False)
         knots = np.insert(knots, places, extra)
         cdf = np.insert(cdf, places, np.interp(extra, ranked, middle))
