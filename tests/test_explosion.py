@@ -12,22 +12,23 @@ N = 100
 Y = signal.lfilter([1], [1, -0.7], np.random.default_rng(0).normal(size=N + 1))
 
 
-def first_order():
+def first_order(series=Y):
     with pm.Model() as model:
-        y = pm.Data("series", Y)
+        y = pm.Data("series", series)
         pm.Normal("y", pm.Flat("rho") * y[:-1], pm.HalfFlat("sigma"), observed=y[1:])
     return model
 
 
 def by_quadrature(y, at):
     """The Jeffreys posterior of rho, from the expected sum of squares of the lags."""
-    rho, sigma = np.linspace(-1, 17, 4000)[:, None], np.geomspace(0.3, 60, 200)
-    powers = 2 * np.arange(N) * np.log(np.abs(rho))
+    rho, sigma = np.linspace(-17, 17, 8000)[:, None], np.geomspace(0.3, 60, 200)
+    n = len(y) - 1
+    powers = 2 * np.arange(n) * np.log(np.abs(rho))
     start = special.logsumexp(powers, axis=1, keepdims=True) + np.log(y[0] ** 2)
-    shocks = special.logsumexp(powers, b=np.arange(N)[::-1], axis=1, keepdims=True)
+    shocks = special.logsumexp(powers, b=np.arange(n)[::-1], axis=1, keepdims=True)
     squares = ((y[1:] - rho * y[:-1]) ** 2).sum(1, keepdims=True)
     logs = np.logaddexp(start, shocks + 2 * np.log(sigma)) / 2
-    logs -= (N + 1) * np.log(sigma) + squares / sigma**2 / 2
+    logs -= (n + 1) * np.log(sigma) + squares / sigma**2 / 2
     mass = np.exp(logs - logs.max()).sum(1)
     return np.interp(at, rho[:, 0], (mass.cumsum() - mass / 2) / mass.sum())
 
@@ -36,6 +37,20 @@ def test_the_second_mode_and_the_valley_before_it():
     found = bc.posterior("rho", prior="jeffreys", model=first_order(), random_seed=1)
     at = np.linspace(0.6, 2, 29)
     assert_allclose(found.cdf(at), by_quadrature(Y, at), atol=0.0015)
+
+
+def test_a_tail_that_overflows_as_it_rises_is_not_called_improper():
+    y = signal.lfilter([1], [1, 0.6], np.random.default_rng(1).normal(size=61))
+    found = bc.posterior("rho", prior="jeffreys", model=first_order(y), random_seed=1)
+    at = np.linspace(-3, 0, 31)
+    assert_allclose(found.cdf(at), by_quadrature(y, at), atol=0.002)
+
+
+def test_white_noise_has_mass_where_the_prior_overflows():
+    # By quadrature, 0.009 of this posterior lies beyond that point.
+    model = first_order(np.random.default_rng(7).normal(size=81))
+    with pytest.warns(bc.BayesconfWarning, match="restricted to the rest"):
+        bc.posterior("rho", prior="jeffreys", model=model, random_seed=1)
 
 
 def test_replicates_have_the_second_mode_too():

@@ -18,6 +18,10 @@ from bayesconf.results.status import Status
 _LADDER = np.geomspace(2, 200, 24)
 #: A rise in the log prior that is worth following, and one that only overflow can end.
 _STEEP, _OVERFLOWING = 5.0, 100.0
+#: The tail is like Cauchy's, so this mass in the last tenth of the range puts 0.001 beyond it.
+_NEAR_CUT = 1e-4
+#: Draws nearer than this, in standard errors, are in the main mode.
+_FAR = 6.0
 CUT_OFF = (
     "This prior grows without limit where the series is explosive, and cannot be computed there. "
     "The posterior is restricted to the rest. Bound the coefficients to choose the range yourself."
@@ -62,6 +66,18 @@ def find_explosion(
     if is_new.any():
         starts = found.z[is_new][np.unique(found.z[is_new].round(), axis=0, return_index=True)[1]]
     return Explosion(_varied(starts), bool(is_cut_off)) if len(starts) or is_cut_off else None
+
+
+def reaches_cut(prior: Density, z: Array, weights: Array) -> bool:
+    """Whether weighted draws come so near to where the prior ends that mass must lie beyond."""
+    if not prior.problem.model.is_recursive or prior.is_proper:
+        return False
+    far = np.flatnonzero(np.abs(z).max(axis=1) > _FAR)
+    masses = np.cumsum(weights[far]) / weights.sum()
+    if not len(far) or masses[-1] < _NEAR_CUT:
+        return False
+    some = far[np.searchsorted(masses, masses[-1] * (np.arange(1024) + 0.5) / 1024)]
+    return bool(masses[-1] * np.isnan(prior(1.1 * z[some])).mean() > _NEAR_CUT)
 
 
 def _varied(starts: Array) -> Array:

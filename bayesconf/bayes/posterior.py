@@ -8,6 +8,7 @@ import xarray as xr
 
 from bayesconf._types import Array
 from bayesconf.bayes import importance, propriety
+from bayesconf.bayes.explosion import CUT_OFF, reaches_cut
 from bayesconf.bayes.integrate import TARGET_ERROR, Integral, integrate
 from bayesconf.bayes.target import Target
 from bayesconf.errors import ConvergenceError, ImproperPosteriorError, UndefinedError, warn
@@ -38,6 +39,8 @@ def analyse(prior: Prior, sample: Sample) -> Posterior:
     integral = integrate(target, target.proposal(modes, count, row))
     marginal = integral.marginal
     warnings = target.warnings
+    if not warnings and reaches_cut(target.prior, integral.z, integral.weights):
+        warnings.append(CUT_OFF)
     if marginal.mcse > TARGET_ERROR:
         warnings.append(
             f"The posterior's probabilities have a Monte Carlo error of {marginal.mcse:.2g}, above "

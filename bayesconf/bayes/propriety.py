@@ -118,6 +118,9 @@ def _follow(target: Target, rows: Array, modes: Optimum, normal: Array, is_log: 
         # A tail that cannot be followed further is no proof unless it was level for a while.
         doubtful = ~known & ~(rate[live] < _SLOWEST) | ~known & (stage <= 3)
         doubtful |= ~known & is_first_rise[live] & (height[live] < modes.value[live] - _DEEP)
+        if target.problem.model.is_recursive and not known.all():
+            # An explosive series can end its prior while the tail still climbs to a distant mode.
+            doubtful |= ~known & np.isnan(target.prior(starts[::2]))
         is_first_rise[live] = level & (rate[live] >= _SLOWEST)
         leak[live[doubtful]] = 0.0
         # Far beyond any scale of the data, a fall that is still quickening will go on.
