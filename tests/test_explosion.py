@@ -53,6 +53,14 @@ def test_white_noise_has_mass_where_the_prior_overflows():
         bc.posterior("rho", prior="jeffreys", model=model, random_seed=1)
 
 
+def test_a_stationary_coefficient_is_not_cut_off():
+    with pm.Model():
+        y = pm.Data("series", Y[:60])
+        mean = pm.Flat("c") + pm.Uniform("rho", -1, 1) * y[:-1]
+        pm.Normal("y", mean, pm.HalfFlat("sigma"), observed=y[1:])
+        assert not bc.posterior("rho", prior="reference", random_seed=1).diagnostics["warnings"]
+
+
 def test_replicates_have_the_second_mode_too():
     options = {"priors": ["jeffreys"], "methods": (), "widths": False, "progressbar": False}
     truth = {"rho": 0.5, "sigma": 1.0}

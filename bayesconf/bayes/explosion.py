@@ -61,7 +61,9 @@ def find_explosion(
     # With one lag only overflow stops the prior, which is harmless if the modes come well before.
     is_beyond = is_new.any() and np.nanmax(rises) > _OVERFLOWING
     is_beyond = is_beyond and (prior(found.z[is_new]) - prior(centre)).max() < 2 * _OVERFLOWING
-    is_cut_off = (np.isnan(rises) & np.isfinite(falls)).any() and not is_beyond
+    # A prior that has already faded ends for another reason, such as rounding at a bound.
+    is_alive = np.pad(rises[:, :-1], ((0, 0), (1, 0))) > -_STEEP
+    is_cut_off = (np.isnan(rises) & is_alive & np.isfinite(falls)).any() and not is_beyond
     # Other data sets may have a second mode where this one has none.
     if is_new.any():
         starts = found.z[is_new][np.unique(found.z[is_new].round(), axis=0, return_index=True)[1]]
