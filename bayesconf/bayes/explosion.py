@@ -24,7 +24,7 @@ _NEAR_CUT = 1e-4
 _FAR = 6.0
 CUT_OFF = (
     "This prior grows without limit where the series is explosive, and cannot be computed there. "
-    "The posterior is restricted to the rest. Bound the coefficients to values at which it is stable."
+    "The posterior is restricted to the rest. Bound the coefficients to stable values."
 )
 
 
