@@ -83,6 +83,16 @@ def test_a_polynomial_is_not_extrapolated():
     assert_allclose(weigher(far, law.logpdf(far)) + law.logpdf(far), exact, rtol=0, atol=2e-3)
 
 
+def test_a_polynomial_bears_a_prior_that_fails_where_there_is_no_mass():
+    sample = observed_sample(GraphModel(counts(500), "b"), 1)
+    whole = bc.priors.Jeffreys().density(sample.problem)
+    partial = replace(whole, at_rows=lambda z: np.where(z[:, 0] > 3.7, np.nan, whole(z)))
+    weigher = surrogate.Weigher(Target(sample, partial))
+    law = stats.multivariate_t(np.zeros(2), df=8, seed=0)
+    for z in law.rvs((2, 4096)):
+        assert not np.isnan(weigher(z, law.logpdf(z))).any()
+
+
 def test_a_censored_normal_has_the_right_slope_at_its_limit():
     y = np.array([-1.3, -0.2, 0.0, 0.0, 0.0])
     with pm.Model() as model:

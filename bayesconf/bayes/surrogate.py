@@ -137,7 +137,8 @@ class _Surrogate:
         rest = ~((proposal > self.thinnest) & (logs < self.heaviest))
         if rest.any():
             logs[rest] = _Weighed.of(self.target, z[rest], proposal[rest]).weights
-        return np.asarray(logs)
+        # Whether it matters that the prior failed at some points is judged among them all.
+        return _Weighed.of(self.target, z, proposal).weights if np.isnan(logs).any() else logs
 
 
 class Weigher:
