@@ -25,8 +25,6 @@ _LOGS = np.append(_STRIDE * np.arange(_STAGES + 1), np.geomspace(40, 600, 8))
 _SLOWEST = 0.1
 #: A tail is not followed once its log density is this far down, where the density underflows.
 _DEPTH = 750.0
-#: One rise this far down may only be the far side of a valley.
-_DEEP = 15.0
 _MOST_AXES = 16
 #: So many tails cost about the same to follow as one, if the parameters are few.
 _TOGETHER = 64
@@ -87,7 +85,6 @@ def _follow(target: Target, rows: Array, modes: Optimum, normal: Array, is_log: 
     z, slope, distance = modes.z.copy(), toward / variance[:, None], np.zeros(count)
     height, rate = np.full(count, np.nan), np.full(count, np.nan)
     leak, live, middle = np.zeros_like(z), np.arange(count), 0.0
-    is_first_rise = np.zeros(count, dtype=bool)
     # Logarithms that follow a distance grow by a constant at each stage.
     longest = np.where(is_log[:, None], np.inf, target.problem.frame.longest_step)
     for stage in range(1, len(_LOGS)):
@@ -117,11 +114,9 @@ def _follow(target: Target, rows: Array, modes: Optimum, normal: Array, is_log: 
         leak[live[known]] = np.where(level[:, None], best.z - z[live], 0.0)[known]
         # A tail that cannot be followed further is no proof unless it was level for a while.
         doubtful = ~known & ~(rate[live] < _SLOWEST) | ~known & (stage <= 3)
-        doubtful |= ~known & is_first_rise[live] & (height[live] < modes.value[live] - _DEEP)
         if target.problem.model.is_recursive and not known.all():
             # An explosive series can end its prior while the tail still climbs to a distant mode.
             doubtful |= ~known & np.isnan(target.prior(starts[::2]))
-        is_first_rise[live] = level & (rate[live] >= _SLOWEST)
         leak[live[doubtful]] = 0.0
         # Far beyond any scale of the data, a fall that is still quickening will go on.
         plunging = (

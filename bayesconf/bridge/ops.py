@@ -34,23 +34,10 @@ def _multiply(*factors: Tensor) -> Tensor:
     return reduce(times, factors)
 
 
-#: For a table of exponents, as in ``rho ** lags``. The usual slope divides by x, which may be zero.
-_powers: special.Elementwise = special.with_partials(
-    special.power,
-    lambda _, x, y: special.multiply(y, _powers(x, y - 1)),
-    lambda out, x, y: special.multiply(out, special.log(x)),
-)
-# With these slopes, second derivatives are finite at an infinite bound of truncation.
-_erf = special.with_partials(
-    jax.lax.erf, lambda _, x: 2 / np.sqrt(np.pi) * special.exp(-special.square(x))
-)
-_arctan = special.with_partials(jnp.arctan, lambda _, x: special.reciprocal(1 + special.square(x)))
-
-
 def _power(x: Tensor, y: Tensor) -> Tensor:
     if _is_plain(y) and np.size(y) == 1 and (whole := np.ravel(y)[0]) == int(whole):
         return jnp.asarray(x, dtype=float) ** int(whole) * np.ones(np.shape(y))
-    return special.power(x, y) if np.size(y) == 1 else _powers(x, y)
+    return special.power(x, y) if np.size(y) == 1 else special.powers(x, y)
 
 
 def _subtract(x: Tensor, y: Tensor) -> Tensor:
@@ -85,8 +72,8 @@ _SCALAR: dict[str, Callable[..., Tensor]] = {
     "GammaLn": special.gammaln,
     "Psi": special.digamma,
     "TriGamma": special.trigamma,
-    "ArcTan": _arctan,
-    "Erf": _erf,
+    "ArcTan": special.arctan,
+    "Erf": special.erf,
     "Erfc": special.erfc,
     "Erfcx": special.erfcx,
     "GammaInc": lambda a, x: incomplete.gamma_shares(a, x)[0],

@@ -61,6 +61,10 @@ power: Elementwise = with_partials(
     lambda out, x, y: multiply(y, divide(out, x)),
     lambda out, x, y: multiply(out, log(x)),
 )
+#: For a table of exponents, as in ``rho ** lags``. The usual slope divides by x, which may be zero.
+powers: Elementwise = with_partials(
+    power, lambda _, x, y: multiply(y, powers(x, y - 1)), lambda out, x, y: multiply(out, log(x))
+)
 log1mexp: Elementwise = with_partials(
     lambda x: jnp.where(x < -0.693, jnp.log1p(-jnp.exp(x)), jnp.log(-jnp.expm1(x))),
     lambda _, x: -reciprocal(expm1(-x)),
@@ -123,3 +127,6 @@ erfcx: Elementwise = with_partials(
 erfc: Elementwise = with_partials(
     special.erfc, lambda _, x: -2 / jnp.sqrt(jnp.pi) * exp(-square(x))
 )
+# With these slopes, second derivatives are finite at an infinite bound of truncation.
+erf: Elementwise = with_partials(jax.lax.erf, lambda _, x: 2 / jnp.sqrt(jnp.pi) * exp(-square(x)))
+arctan: Elementwise = with_partials(jnp.arctan, lambda _, x: reciprocal(1 + square(x)))

@@ -86,8 +86,7 @@ class ModifiedRoot:
             phi, information = 0 * z, kernels.information(self._expectation, problem.frame, z)
         else:
             phi, information = kernels.canonical(self._expectation, problem.frame, z, z)
-        _, _, hessian = loglik_derivatives(problem.model, problem.frame, z, profile.data)
-        return phi, 0.5 * _log_positive(-hessian, 1) - _log_positive(information, 1)
+        return phi, 0.5 * _log_positive(profile.curvature, 1) - _log_positive(information, 1)
 
     def _correction(self, t: Array, rows: Array) -> tuple[Array, Array]:
         profile, problem = self.profile, self.profile.problem

@@ -285,6 +285,6 @@ def maxima(scale):
 
 
 TUNED = (gamma, logistic, poisson, weibull, mixed, length, student, proportions)
-#: These were first run after the tuning; they led to one change, in the size of batches.
+#: These were first run after most of the tuning.
 HELD_OUT = (kinetics, maxima)
 WORKLOADS = {f.__name__: f for f in TUNED + HELD_OUT}
