@@ -66,9 +66,13 @@ def counts(rows):
 def test_a_polynomial_for_what_is_costly_changes_nothing(rows, monkeypatch):
     options = {"model": counts(rows), "prior": "jeffreys", "random_seed": 1}
     quick = bc.posterior("b", **options)
-    monkeypatch.setattr(surrogate, "_TOLERANCE", 0)
+
+    def exactly(self, z, density):
+        return surrogate._Weighed.of(self.target, z, density).weights
+
+    monkeypatch.setattr(surrogate._Surrogate, "weigh", exactly)
     plain, levels = bc.posterior("b", **options), [0.025, 0.5, 0.975]
-    assert 0 < np.abs(plain.cdf(quick.ppf(levels)) - levels).max() < 2 * plain.mcse + 2e-4
+    assert 0 < np.abs(plain.cdf(quick.ppf(levels)) - levels).max() < quick.mcse + 2e-4
 
 
 def test_a_polynomial_is_not_extrapolated():
@@ -78,9 +82,9 @@ def test_a_polynomial_is_not_extrapolated():
     z, cost = law.rvs(4096), weigher.cost
     weigher(z, law.logpdf(z))
     assert weigher.cost < cost / 2
-    far = z[:200] * np.geomspace(0.1, 10, 200)[:, None]
+    far = z[:200] * np.geomspace(0.1, 50, 200)[:, None]
     exact = target.loglik(far[None], sample.rows)[0] + target.prior(far)
-    assert_allclose(weigher(far, law.logpdf(far)) + law.logpdf(far), exact, rtol=0, atol=2e-3)
+    assert_allclose(weigher(far, law.logpdf(far)) + law.logpdf(far), exact, atol=1e-3)
 
 
 def test_a_polynomial_bears_a_prior_that_fails_where_there_is_no_mass():
