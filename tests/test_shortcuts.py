@@ -8,7 +8,7 @@ import pymc as pm
 import pytest
 from engine import loglik
 from numpy.testing import assert_allclose
-from pytensor.tensor.random.basic import PoissonRV
+from pytensor.tensor.random import basic
 from scipy import stats
 from scipy.special import gammaln
 
@@ -189,9 +189,31 @@ def test_ends_found_directly_are_those_of_the_search(monkeypatch):
         assert_allclose(np.arctan(direct[side]), np.arctan(searched[side]), atol=2e-4)
 
 
+SHARES = np.array([[0.2, 0.0, 0.8], [0.5, 0.25, 0.25]])
+
+
+@pytest.mark.parametrize("size", [None, (500, 2)])
+@pytest.mark.parametrize(
+    ("op", "parameters"),
+    [
+        (basic.categorical, [SHARES]),
+        (basic.categorical, [SHARES[:1]]),
+        (basic.multinomial, [np.array([3, 40]), SHARES]),
+        (basic.dirichlet, [SHARES + 0.3]),
+        (basic.dirichlet, [SHARES / 100 + 1e-3]),
+    ],
+)
+def test_quicker_samplers_make_pytensors_draws(op, parameters, size):
+    ours, theirs = (
+        sampler(np.random.default_rng(0), *parameters, size)
+        for sampler in (QUICKER[type(op)], op.rng_fn)
+    )
+    assert_allclose(ours.astype(float), theirs.astype(float), rtol=1e-12, strict=True)
+
+
 def test_poisson_draws_by_inversion_are_scipys_quantiles():
     means = np.array([0.0, 0.01, 0.7, 3.0, 12.0, 30.0])
-    counts = QUICKER[PoissonRV](np.random.default_rng(0), means, (20_000, 6))
+    counts = QUICKER[basic.PoissonRV](np.random.default_rng(0), means, (20_000, 6))
     assert np.array_equal(
         counts, stats.poisson.ppf(np.random.default_rng(0).random((20_000, 6)), means)
     )

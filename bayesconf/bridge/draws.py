@@ -1,10 +1,16 @@
-"""Samplers for counts that are several times quicker than those that PyTensor calls."""
+"""Samplers that are several times quicker than those that PyTensor calls."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from pytensor.tensor.random.basic import BernoulliRV, PoissonRV
+from pytensor.tensor.random.basic import (
+    BernoulliRV,
+    CategoricalRV,
+    DirichletRV,
+    MultinomialRV,
+    PoissonRV,
+)
 
 from bayesconf._types import Array
 
@@ -16,6 +22,29 @@ def _bernoulli(rng: np.random.Generator, p: Array, size: Any) -> Array:
     if not np.all((p >= 0) & (p <= 1)):
         raise ValueError("a probability is not between 0 and 1")
     return np.asarray(rng.random(np.shape(p) if size is None else size) < p)
+
+
+def _categorical(rng: np.random.Generator, p: Array, size: Any) -> Array:
+    """Mixtures and zero inflation draw their components with it."""
+    below = np.cumsum(p, axis=-1)
+    if not (np.all(p >= 0) and np.allclose(below[..., -1], 1)):
+        raise ValueError("the probabilities are negative, or do not sum to 1")
+    uniform = rng.random(p.shape[:-1] if size is None else size) * below[..., -1]
+    if p.size == p.shape[-1]:
+        return np.asarray(np.searchsorted(below.ravel()[:-1], uniform, side="right"))
+    return np.asarray((uniform[..., None] >= below[..., :-1]).sum(axis=-1))
+
+
+def _multinomial(rng: np.random.Generator, n: Array, p: Array, size: Any) -> Array:
+    return np.asarray(rng.multinomial(np.asarray(n, dtype=int), p, size))
+
+
+def _dirichlet(rng: np.random.Generator, alpha: Array, size: Any) -> Array:
+    """From gamma draws, unless the shapes are so small that those may all underflow."""
+    if not np.all(alpha >= 0.1):
+        return np.asarray(DirichletRV.rng_fn(rng, alpha, size))
+    draws = rng.standard_gamma(alpha, None if size is None else (*size, alpha.shape[-1]))
+    return np.asarray(draws / draws.sum(axis=-1, keepdims=True))
 
 
 def _poisson(rng: np.random.Generator, mean: Array, size: Any) -> Array:
@@ -46,4 +75,10 @@ def _poisson(rng: np.random.Generator, mean: Array, size: Any) -> Array:
     return counts
 
 
-QUICKER: dict[type, Callable[..., Array]] = {BernoulliRV: _bernoulli, PoissonRV: _poisson}
+QUICKER: dict[type, Callable[..., Array]] = {
+    BernoulliRV: _bernoulli,
+    CategoricalRV: _categorical,
+    DirichletRV: _dirichlet,
+    MultinomialRV: _multinomial,
+    PoissonRV: _poisson,
+}
