@@ -1,13 +1,13 @@
 """Assemble K(a, b) for a model of independent observations, one observed variable at a time."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import prod
 
 import jax
 import numpy as np
 import pytensor.tensor as pt
-from jax.tree_util import Partial
+from jax.tree_util import Partial, register_static
 from pytensor.graph.basic import Variable
 
 from bayesconf._types import Array, Function, Tensor
@@ -22,6 +22,7 @@ from bayesconf.bridge.integrals import (
     by_quadrature,
     scored_cross,
     scored_diagonal,
+    summed,
 )
 from bayesconf.bridge.quadrature import LOCATION_SCALE, flatten_guide, guide_for
 from bayesconf.bridge.searching import searching_guide
@@ -29,11 +30,17 @@ from bayesconf.bridge.terms import Term, log_density
 from bayesconf.bridge.translate import translate
 from bayesconf.bridge.zeros import zero_diagonal
 from bayesconf.likelihood import kernels
-from bayesconf.likelihood.model import Expectation, as_diagonal
+from bayesconf.likelihood.model import Expectation, Regression, as_diagonal
 
 Values = Mapping[Variable, Array]
 #: Neither a formula nor quadrature applies.
 UNKNOWN = Expectation(None, None, 0, 0)
+
+
+@register_static
+@dataclass(frozen=True)
+class Place:
+    index: int
 
 
 def _through(parameters: Function, function: Function, *points: Parameters) -> Tensor:
@@ -45,7 +52,19 @@ def _sum(parts: tuple[Function, ...], *points: Parameters) -> Tensor:
 
 
 def _over_limits(function: Function, times: Tensor, masses: Tensor, *points: Parameters) -> Tensor:
-    return masses @ jax.vmap(lambda time: function(*((x, time) for x in points)))(times)
+    return (
+        jax.vmap(lambda time: function(*((x, time) for x in points)), out_axes=-1)(times) @ masses
+    )
+
+
+def _at_limit(predictor: Function, time: Tensor, theta: Parameters) -> Tensor:
+    return predictor((theta, time))
+
+
+def _each_over_limits(
+    each: Function, times: Tensor, masses: Tensor, predictors: Parameters, *points: Parameters
+) -> Tensor:
+    return _over_limits(Partial(each, predictors), times, masses, *points)
 
 
 def _randomly_censored(term: Term, point: Values) -> Expectation:
@@ -60,11 +79,17 @@ def _randomly_censored(term: Term, point: Values) -> Expectation:
     if given.cross is None or given.diagonal is None:
         return UNKNOWN
     few, many = design.nodes(8), design.nodes(int(np.clip(1024 // given.diagonal_cost, 8, 32)))
+    regression = given.regression and replace(
+        given.regression,
+        predictor=Partial(_at_limit, given.regression.predictor, few[0][0]),
+        each=Partial(_each_over_limits, given.regression.each, *few),
+    )
     return Expectation(
         Partial(_over_limits, given.cross, *few),
         Partial(_over_limits, given.diagonal, *many),
         given.cross_cost * len(few[0]),
         given.diagonal_cost * len(many[0]),
+        regression=regression,
     )
 
 
@@ -127,23 +152,54 @@ def _term_expectation(term: Term, point: Values) -> Expectation:
     active = tuple(k for k, x in enumerate(values) if x in moving)
     plan = Plan(count, None, rule, active, LOCATION_SCALE[name] if is_standard else ())
     parameters = translate(term.theta, values)
-    cross, scored, diagonal = (
-        Partial(_through, parameters, Partial(function, plan, guiding, logp))
-        for function in (by_quadrature, scored_cross, scored_diagonal)
-    )
+    is_scored = is_standard or _is_elementwise(rv)
+    each = Partial(scored_cross if is_scored else by_quadrature, plan, guiding, logp)
+    cross = Partial(_through, parameters, Partial(summed, plan, each))
     cost = rule.size * rows * (2 if guide is None else 1)
     if guide is None:
         theta = tuple(point[x][None] for x in term.theta)
         if not np.isfinite(kernels.apply(cross, theta, theta, cost=cost)).all():
             return UNKNOWN
-    found = Expectation(cross, as_diagonal(cross), cost, cost)
+    regression = None if is_common else _regression(term, values, at, parameters, each)
+    diagonal, diagonal_cost = as_diagonal(cross), cost
+    if is_scored:
+        information = Partial(summed, plan, Partial(scored_diagonal, plan, guiding, logp))
+        diagonal = Partial(_through, parameters, information)
     if is_standard:
-        found = Expectation(scored, diagonal, cost // 4, rule.size + count, is_centred=True)
-    elif _is_elementwise(rv):
-        found = Expectation(scored, diagonal, cost, cost, is_centred=True)
-    if (quick := _quick_diagonal(term)) is None:
-        return found
-    return Expectation(found.cross, quick, cost, (4 if name == "Censored" else 12) * rows)
+        cost, diagonal_cost = cost // 4, rule.size + count
+    if (quick := _quick_diagonal(term)) is not None:
+        diagonal, diagonal_cost = quick, (4 if name == "Censored" else 12) * rows
+    return Expectation(cross, diagonal, cost, diagonal_cost, is_centred=True, regression=regression)
+
+
+def _predictor(parameters: Function, place: Place, theta: Parameters) -> Tensor:
+    return parameters(theta)[place.index]
+
+
+def _with_predictors(
+    parameters: Function, place: Place, each: Function, predictors: Parameters, *points: Parameters
+) -> Tensor:
+    k, pairs = place.index, zip(map(parameters, points), predictors, strict=True)
+    return each(*((*own[:k], x.reshape(own[k].shape), *own[k + 1 :]) for own, x in pairs))
+
+
+def _regression(
+    term: Term, values: list[Variable], at: Parameters, parameters: Function, each: Function
+) -> Regression | None:
+    """The predictor is the parameter, of those with a value for each observation, most moved."""
+    rows, moved_by = term.data.size, [sources([x], term.theta) for x in values]
+    full = [k for k, x in enumerate(at) if np.size(x) == rows and moved_by[k]]
+    fixed = [x for x, own in zip(at, moved_by, strict=True) if not own and np.size(x) >= rows]
+    if not full or any((x != x.flat[0]).any() for x in fixed):
+        return None
+    k = max(full, key=lambda k: sum(x.ndim + 1 for x in moved_by[k]))
+    others = sources(values[:k] + values[k + 1 :], term.theta)
+    return Regression(
+        rows,
+        Partial(_predictor, parameters, Place(k)),
+        Partial(_with_predictors, parameters, Place(k), each),
+        tuple(map(term.theta.index, others)),
+    )
 
 
 def _is_elementwise(rv: Variable) -> bool:
@@ -179,4 +235,5 @@ def added(parts: list[Expectation]) -> Expectation:
         sum(part.cross_cost for part in parts),
         sum(part.diagonal_cost for part in parts),
         is_centred=all(part.is_centred for part in parts),
+        regression=parts[0].regression if len(parts) == 1 else None,
     )

@@ -36,6 +36,10 @@ def _total(plan: Plan, each: Tensor) -> Tensor:
     return each.sum() * (plan.count / each.size)
 
 
+def summed(plan: Plan, each: Function, *points: Parameters) -> Tensor:
+    return _total(plan, each(*points))
+
+
 def by_formula(plan: Plan, *points: Parameters) -> Tensor:
     assert plan.family is not None
     return _total(plan, plan.family.cross(*points))
@@ -56,9 +60,10 @@ def _nodes(plan: Plan, guide: Function, logp: Function, at: Parameters) -> tuple
 def by_quadrature(
     plan: Plan, guide: Function, logp: Function, a: Parameters, b: Parameters
 ) -> Tensor:
+    """K for each observation."""
     y, weights = _nodes(plan, guide, logp, a)
     density = jax.vmap(logp, in_axes=(0, None))
-    return _total(plan, (weights * (density(y, b) - density(y, stop_gradient(a)))).sum(0))
+    return (weights * (density(y, b) - density(y, stop_gradient(a)))).sum(0)
 
 
 def _slopes(function: Function, at: Parameters, active: tuple[int, ...]) -> list[Tensor]:
@@ -107,12 +112,11 @@ class _Scores:
 def scored_diagonal(
     plan: Plan, guide: Function, logp: Function, a: Parameters, b: Parameters, at: Parameters
 ) -> Tensor:
-    """The information from the scores, for a family that is elementwise in its parameters."""
+    """Each observation's information, for a family that is elementwise in its parameters."""
     own = _Scores.at(plan, guide, logp, at)
     pairs = list(zip(own.scores, own.gaps(plan, a, b), strict=True))
     # Differences that vanish at a = b keep the mixed derivative, and its own derivatives, exact.
-    each = sum((own.weights * s * t).sum(0) * x * y for s, x in pairs for t, y in pairs)
-    return _total(plan, -0.5 * each)
+    return -0.5 * sum((own.weights * s * t).sum(0) * x * y for s, x in pairs for t, y in pairs)
 
 
 def scored_cross(
@@ -129,4 +133,4 @@ def scored_cross(
     total = covariances(other)
     for k, slope in zip(plan.active, _slopes(covariances, other, plan.active), strict=True):
         total += slope * (b[k] - other[k])[..., None]
-    return _total(plan, sum(gap * total[..., i] for i, gap in enumerate(own.gaps(plan, a, true))))
+    return sum(gap * total[..., i] for i, gap in enumerate(own.gaps(plan, a, true)))

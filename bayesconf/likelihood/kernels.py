@@ -100,10 +100,10 @@ def gradients(
 
 
 def jacobians(
-    function: Function, frame: Frame, z: Array, *arguments: Any, cost: int
+    function: Function, frame: Frame, z: Array, *arguments: Any, cost: int, most: int = 4
 ) -> tuple[Array, Array]:
-    """The value and the Jacobian of an array-valued function at each row of z."""
-    value, slope = map_rows(_jacobian, (function, frame), (z, *arguments), cost * frame.size, 4)
+    """The value and the Jacobian of an array-valued function, at up to ``most`` rows in a call."""
+    value, slope = map_rows(_jacobian, (function, frame), (z, *arguments), cost * frame.size, most)
     return value, slope
 
 

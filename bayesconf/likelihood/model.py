@@ -17,6 +17,19 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class Regression:
+    """Observations whose distributions differ only in one parameter, the predictor."""
+
+    rows: int
+    #: ``predictor(theta)``.
+    predictor: Function
+    #: ``each(predictors, a, b)``: every observation's K, with this pair for the predictor's values.
+    each: Function
+    #: The positions in theta of the parameters that act other than through the predictor.
+    common: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Expectation:
     """K(a, b): the expectation under parameters a of the log-likelihood at parameters b.
 
@@ -35,8 +48,10 @@ class Expectation:
     sampled: "Sampled | None" = None
     #: The name of the approximation, if `diagonal` is one.
     approximation: str | None = None
-    #: Whether at a = b the gradient in a is zero, and `diagonal` agrees to rounding error.
+    #: Whether at a = b the gradient in a is zero, and `diagonal` agrees closely.
     is_centred: bool = False
+    #: Where `cross` takes a quadrature for each observation.
+    regression: Regression | None = None
 
     @property
     def is_exact(self) -> bool:

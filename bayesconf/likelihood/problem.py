@@ -15,6 +15,7 @@ from bayesconf.likelihood.frame import Frame
 from bayesconf.likelihood.geometry import Geometry, survey
 from bayesconf.likelihood.model import Model
 from bayesconf.likelihood.newton import Optimum
+from bayesconf.likelihood.tabulated import Tabulated
 from bayesconf.results.scale import Scale
 
 
@@ -140,6 +141,12 @@ class Problem:
         return Problem(
             model, Geometry(frame, np.zeros((1, frame.size)), None, False, self.geometry.units)
         )
+
+    @cached_property
+    def tabulated(self) -> Tabulated | None:
+        """A quicker `kernels.canonical` for simulated data, where the model has one."""
+        normal = self.focus.gradient(self.home[None])[1][0]
+        return Tabulated.of(self.model.expectation, self.frame, self.home, normal)
 
     def maximize(
         self, data: Data, owners: Array, start: Array, target: Array | None = None

@@ -1,13 +1,14 @@
 """The modified signed root r*, in Skovgaard's form."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from bayesconf._types import Array
 from bayesconf.errors import NotApplicableError
 from bayesconf.likelihood import kernels
+from bayesconf.likelihood.batching import is_in_bulk
 from bayesconf.likelihood.fit import loglik_derivatives
 from bayesconf.likelihood.linalg import bordered, dot
 from bayesconf.likelihood.model import Expectation, Model
@@ -19,6 +20,8 @@ from bayesconf.results.status import Status
 
 #: Within this distance of r = 0 the correction is a ratio of rounding errors.
 _WINDOW = 0.04
+#: The numbers in one expectation at which a few hundred of them repay a table.
+_COSTLY = 5000
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class RStar(Asymptotic):
             )
         expectation = self._expectation(model)
         if sample.is_study:
-            root = ModifiedRoot(profile, expectation)
+            root = ModifiedRoot(profile, expectation, is_rough=True)
         else:
             key = profile, float(profile.fit.value[0])
             root = sample.shared(key, lambda: _regular(ModifiedRoot(profile, expectation)))
@@ -68,8 +71,13 @@ class RStar(Asymptotic):
 class ModifiedRoot:
     """The signed root and its correction, for every data set of a profile."""
 
-    def __init__(self, profile: Profile, expectation: Expectation) -> None:
+    def __init__(self, profile: Profile, expectation: Expectation, is_rough: bool = False) -> None:
+        """A rough one, for simulated data, may take the expectations from tables."""
         self.profile, self._expectation = profile, expectation
+        pays = is_rough and (is_in_bulk() or expectation.cross_cost > _COSTLY)
+        table = profile.problem.tabulated if pays else None
+        self._canonical = table or partial(kernels.canonical, expectation, profile.problem.frame)
+        self._takes_diagonal = is_rough and expectation.is_centred and not table
         #: For each data set, two values of r that flank zero and the corrections at them.
         self._flanks = np.full((len(profile.rows), 2, 2), np.nan)
         self._flanked = np.zeros(len(profile.rows), dtype=bool)
@@ -82,10 +90,10 @@ class ModifiedRoot:
         """phi at the estimate, and log(|observed information|^(1/2) / |expected information|)."""
         profile, problem = self.profile, self.profile.problem
         z = profile.fit.z
-        if self._expectation.is_centred:
+        if self._takes_diagonal:
             phi, information = 0 * z, kernels.information(self._expectation, problem.frame, z)
         else:
-            phi, information = kernels.canonical(self._expectation, problem.frame, z, z)
+            phi, information = self._canonical(z, z)
         return phi, 0.5 * _log_positive(profile.curvature, 1) - _log_positive(information, 1)
 
     def _correction(self, t: Array, rows: Array) -> tuple[Array, Array]:
@@ -94,9 +102,7 @@ class ModifiedRoot:
         found = profile.at(t, rows)
         r = profile.root(t, rows, found)
         phi_hat, log_ratio = self._at_estimate
-        phi, jacobian = kernels.canonical(
-            self._expectation, problem.frame, profile.fit.z[rows], found.z
-        )
+        phi, jacobian = self._canonical(profile.fit.z[rows], found.z)
         data = kernels.take(profile.data, rows)
         _, gradient, hessian = loglik_derivatives(problem.model, problem.frame, found.z, data)
         _, normal, bend = problem.focus.derivatives(found.z)
