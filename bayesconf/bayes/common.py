@@ -29,6 +29,8 @@ _AT_EDGES = 0.004
 #: Weights are summed in single precision, which holds the square of a factor this large.
 _RANGE = 35.0
 _CHUNK = 2**17
+#: The numbers that a basis on the largest cloud may touch, unless many replicates need it.
+_COSTLY = 2**25
 
 
 class Common:
@@ -87,6 +89,10 @@ class Common:
         needed = scipy.linalg.qr(spanning.T, mode="r", pivoting=True)[1][: rank + 1]
         count = 2 ** int(np.ceil(np.log2(1.5 * rank + 4)))
         chosen = np.array([*dict.fromkeys([*needed, *range(count + rank)])][:count])
+        if rank * _SIZES[-1] * self._problem.model.cost > _COSTLY:
+            # The few replicates that the last points would serve are cheaper on their own.
+            count = _SIZES[1 if np.quantile(efficiency, 0.25) * _SIZES[1] > NEEDED else -1]
+            self.z, self._log_density = self.z[:count], self._log_density[:count]
         basis = self._loglik(self.z, kernels.take(data, order[:rank])) - tops[order[:rank], None]
         self._is_possible = (basis > -1e6).all(axis=0)
         self._basis = np.vstack([np.ones(len(self.z)), np.where(self._is_possible, basis, 0.0)]).T
@@ -97,7 +103,7 @@ class Common:
         if not np.isfinite(self._t).all():
             return False
         self._needed = self._measure_need(np.isin(self._pilot.rows, regular[:32]))
-        sizes = [size for size in _SIZES if size * np.median(efficiency) > self._needed]
+        sizes = [k for k in _SIZES if self._needed / np.median(efficiency) < k <= len(self.z)]
         self._orders = [np.argsort(self._t[:size]) for size in sizes]
         # With a last coefficient of one, this gives log(likelihood / proposal).
         ratios = np.column_stack([self._basis, np.median(self._log_density) - self._log_density])
