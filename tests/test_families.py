@@ -7,6 +7,7 @@ import pytest
 from cases.models import gev_draw, gev_logp
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.special import softmax
 
 import bayesconf as bc
 from bayesconf.bridge.graphs import Evaluator
@@ -224,3 +225,21 @@ def test_the_canonical_parameter_is_a_covariance(name):
         for h in 1e-4 * np.eye(2)
     ]
     assert_allclose(phi[1] - phi[0], np.array(slopes) / 2e-4, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("centre", "scale", "upper"), [(1, 2, np.inf), (30, 1, np.inf), (-300, 5, np.inf), (4, 900, 2)]
+)
+def test_a_truncated_normals_information_holds_near_its_limits(centre, scale, upper):
+    with pm.Model() as model:
+        pm.TruncatedNormal("y", pm.Flat("a"), pm.HalfFlat("b"), lower=0, upper=upper, observed=[1])
+    read = GraphModel(model, "a")
+    frame = Frame.at(read.space, np.array([centre, np.log(scale)]), np.ones(2))
+    y = np.linspace(0, min(upper, 4 if centre < 0 else 50), 200_001)
+    y = (y[1:] + y[:-1]) / 2
+    mass = softmax(stats.norm.logpdf(y, centre, scale))
+    scores = [(y - centre) / scale**2, (y - centre) ** 2 / scale**2]
+    found = kernels.information(read.expectation, frame, np.zeros((1, 2)))[0]
+    exact = np.cov(scores, aweights=mass, bias=True)
+    assert_allclose(found, exact, rtol=1e-6, atol=1e-9 * exact.max())
+    assert np.linalg.det(found) == pytest.approx(np.linalg.det(exact), rel=1e-4, abs=0)

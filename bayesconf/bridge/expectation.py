@@ -117,7 +117,7 @@ def _term_expectation(term: Term, point: Values) -> Expectation:
 
     sizes = [np.shape(x) for x in evaluate(distributions.slots(rv), point)]
     is_common = all(prod(size) == 1 or not set(size) & set(term.elements) for size in sizes)
-    is_standard = name in LOCATION_SCALE and name != "TruncatedNormal"
+    is_standard = name in LOCATION_SCALE
     if is_standard:
         values = distributions.arguments(rv)
         inputs = [pt.tensor(dtype="float64", shape=value.type.shape) for value in values]

@@ -12,6 +12,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 import pytensor.tensor as pt
+from jax.lax import stop_gradient
 from jax.scipy.special import i0e, i1e
 from pytensor.graph.basic import Variable, equal_computations
 
@@ -21,6 +22,7 @@ from bayesconf.bridge.graphs import behind, op_name
 from bayesconf.likelihood.special import digamma, gammaln, log, multiply, sigmoid, softplus
 
 Parameters = tuple[Tensor, ...]
+_LEGENDRE = np.polynomial.legendre.leggauss(40)
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,31 @@ def _finite(x: Tensor) -> Tensor:
 
 def _normal(a: Parameters, b: Parameters) -> Tensor:
     return -0.5 * (jnp.square((a[0] - b[0]) / b[1]) + jnp.square(a[1] / b[1]))
+
+
+def _truncated_normal(a: Parameters, b: Parameters) -> Tensor:
+    """Right for the gradient in a, which is a covariance of the two sufficient statistics.
+
+    Formulas for the moments lose every digit near the exponential and uniform limits, so these
+    are sums over the stretch where the density matters.
+    """
+    centre, scale, lower, upper = stop_gradient(a)
+    mode = jnp.clip(centre, lower, upper)
+    depth = jnp.abs(mode - centre) / scale
+    reach = scale * 64 / (jnp.sqrt(depth**2 + 64) + depth)
+    low, high = jnp.maximum(lower - mode, -reach), jnp.minimum(upper - mode, reach)
+    nodes, weights = (np.reshape(x, (-1,) + (1,) * low.ndim) for x in _LEGENDRE)
+    t = (low + high) / 2 + (high - low) / 2 * nodes
+
+    def natural(own: Parameters) -> tuple[Tensor, Tensor]:
+        return (own[0] - mode) / jnp.square(own[1]), -0.5 / jnp.square(own[1])
+
+    linear, square = natural((centre, scale))
+    weights = weights * jnp.exp(t * (linear + square * t))
+    first, second, third, fourth = ((weights * t**k).sum(0) / weights.sum(0) for k in (1, 2, 3, 4))
+    (a1, a2), (b1, b2) = natural(a), natural(b)
+    mixed = (third - first * second) * (a1 * b2 + a2 * b1)
+    return (second - first**2) * a1 * b1 + mixed + (fourth - second**2) * a2 * b2
 
 
 def _gamma(a: Parameters, b: Parameters) -> Tensor:
@@ -107,6 +134,7 @@ FAMILIES: dict[str, Family] = {
     "LogNormal": Family(_normal),
     "LogitNormal": Family(_normal),
     "HalfNormal": Family(_normal),
+    "TruncatedNormal": Family(_truncated_normal),
     "Exponential": Family(lambda a, b: -a[0] / b[0]),
     "Gamma": Family(_gamma),
     "InvGamma": Family(_inverse_gamma),
