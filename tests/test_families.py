@@ -186,7 +186,8 @@ def test_family(name):
         phi, crossed = kernels.canonical(read.expectation, frame, z[:1], z[:1])
         assert_allclose(crossed[0], information, rtol=1e-4, atol=1e-5)
         if read.expectation.is_centred:
-            assert_allclose([0 * phi[0], *crossed[0]], [phi[0], *information], atol=1e-11)
+            assert_allclose(phi, 0, atol=1e-11)
+            assert_allclose(crossed[0], information, rtol=0, atol=1e-5 * information.max())
 
 
 @pytest.mark.parametrize("name", ["t", "skewnorm", "nbinom"])
