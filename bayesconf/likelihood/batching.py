@@ -78,7 +78,7 @@ def map_rows(
     shared: tuple[Any, ...],
     rows: tuple[Any, ...],
     cost: int,
-    largest: int = 1024,
+    largest: int = 4096,
 ) -> Any:
     """Evaluate ``function(*shared, *row)`` for each row, and stack the results in NumPy.
 
