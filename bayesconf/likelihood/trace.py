@@ -10,8 +10,6 @@ from bayesconf.results.status import Status, is_answer
 
 #: A signed root beyond which the confidence left over is below rounding error.
 _FAR = 8.5
-#: One that leaves 1e-10, and will do where the profile levels off along a long ridge.
-_NEARLY = 6.4
 #: How many steps are fitted at once.
 _AHEAD = 8
 
@@ -24,7 +22,7 @@ def trace(profile: Profile) -> None:
         nodes = [(profile.centre, profile.fit[np.zeros(1, dtype=int)])]
         sides = [side for side in (-1, 1) if profile.peak[0] != side * np.inf]
         marches = {side: _march(profile, side, goes_round=False) for side in sides}
-        steep = [s for s, own in marches.items() if own and _root(profile, own[-1][1])[0] > _NEARLY]
+        steep = [s for s, own in marches.items() if own and _root(profile, own[-1][1])[0] > _FAR]
         # A curved focus, such as a ratio, can come round from a side that stays open.
         if len(steep) == 1 and not profile.problem.focus.plane:
             marches[steep[0]] = _march(profile, steep[0], goes_round=True)
@@ -84,7 +82,7 @@ def _march(profile: Profile, side: int, *, goes_round: bool) -> list[tuple[Array
     ahead: list[tuple[Array, Optimum]] = []
     while side * (end - t) > 0 and len(nodes) < 120:
         if not ahead or not _follows(*ahead[0], t, z, slope, stride):
-            count = _AHEAD if _is_light(problem) and root < _NEARLY - 1 and not failures else 1
+            count = _AHEAD if _is_light(problem) and root < _FAR and not failures else 1
             targets = side * np.minimum(side * t + stride * np.arange(1, count + 1), side * end)
             starts = z + slope * (targets - t)[:, None]
             if not nodes:
@@ -108,8 +106,7 @@ def _march(profile: Profile, side: int, *, goes_round: bool) -> list[tuple[Array
         nodes.append((target, found))
         slope, stride = (found.z[0] - z) / (target[0] - t), abs(target[0] - t)
         t, z, root = target[0], found.z[0], _root(profile, found)[0]
-        is_far = root > (_NEARLY if rise < 0.6 else _FAR)
-        if (is_far and side * t >= last_mode) or root > (1e7 if is_linear else 1e3):
+        if (root > _FAR and side * t >= last_mode) or root > (1e7 if is_linear else 1e3):
             break
         # On a logarithmic scale, a profile that has kept still over many orders has its limit.
         if not is_linear and root > 0.05 and rise < 1e-7 and stride > 2:
