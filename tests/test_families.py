@@ -244,3 +244,39 @@ def test_a_truncated_normals_information_holds_near_its_limits(centre, scale, up
     exact = np.cov(scores, aweights=mass, bias=True)
     assert_allclose(found, exact, rtol=1e-6, atol=1e-9 * exact.max())
     assert np.linalg.det(found) == pytest.approx(np.linalg.det(exact), rel=1e-4, abs=0)
+
+
+@pytest.mark.parametrize(
+    ("lower", "upper"), [(0, None), (None, 3), (0, 3), ([0, -np.inf, -np.inf], [np.inf, 3, np.inf])]
+)
+def test_a_truncated_normals_density_is_scipys(lower, upper):
+    y = np.array([0.2, 1.0, 2.5])
+    with pm.Model() as model:
+        pm.TruncatedNormal(
+            "y", pm.Flat("a"), pm.HalfFlat("b"), lower=lower, upper=upper, observed=y
+        )
+    read, z = GraphModel(model, "a"), np.array([[1, 0.5], [0, 0], [-40, 0], [50, 0.2], [1.5, -3]])
+    frame, data = Frame.at(read.space, np.zeros(2), np.ones(2)), (np.tile(y, (len(z), 1)),)
+    ends = [np.array(side * np.inf if x is None else x) for side, x in ((-1, lower), (1, upper))]
+
+    def exact(z):
+        a, b = z[:, :1], np.exp(z[:, 1:])
+        return stats.truncnorm.logpdf(y, *((end - a) / b for end in ends), a, b).sum(axis=1)
+
+    value, slope, hessian = kernels.derivatives(read.loglik, frame, z, data)
+    assert_allclose(value, exact(z), rtol=1e-10)
+    steps = 1e-4 * np.eye(2)
+    assert_allclose(slope.T, [(exact(z + h) - exact(z - h)) / 2e-4 for h in steps], rtol=1e-5)
+    bends = [(exact(z + 10 * h) - 2 * exact(z) + exact(z - 10 * h)) / 1e-6 for h in steps]
+    assert_allclose(hessian.diagonal(0, 1, 2).T, bends, rtol=1e-3, atol=1e-4)
+
+
+def test_a_truncated_normal_keeps_its_digits_at_the_exponential_limit():
+    y = np.array([0.2, 1.0, 2.5])
+    with pm.Model() as model:
+        pm.TruncatedNormal("y", pm.Flat("a"), pm.HalfFlat("b"), lower=0, observed=y)
+    read = GraphModel(model, "a")
+    frame = Frame.at(read.space, np.array([-2e14, np.log(1e7)]), np.array([-1e14, 1]))
+    value, slope, hessian = kernels.derivatives(read.loglik, frame, np.zeros((1, 2)), (y[None],))
+    found = value[0], slope[0, 0], hessian[0, 0, 0]
+    assert_allclose(found, [stats.expon.logpdf(y, scale=0.5).sum(), 1.5 - y.sum(), -0.75])

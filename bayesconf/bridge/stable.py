@@ -2,8 +2,9 @@
 
 The negative binomial, Student and beta-binomial densities tend to the Poisson, normal and binomial
 as one parameter grows. Data without overdispersion or heavy tails put the maximum there, and the
-usual formulas then subtract huge log-gamma values whose rounding errors look like modes.
-The rest skip the round trip through a link function, and the checks that it makes needless.
+usual formulas then subtract huge log-gamma values whose rounding errors look like modes. The
+truncated normal tends likewise to the exponential. The rest skip the round trip through a link
+function, and the checks that it makes needless.
 """
 
 import math
@@ -90,6 +91,29 @@ def _beta_binomial(y: Variable, n: Variable, a: Variable, b: Variable) -> Variab
     return check_parameters(pt.switch((y < 0) | (y > n), -np.inf, value), n >= 0, a > 0, b > 0)
 
 
+def _is_absent(end: Variable) -> bool:
+    return isinstance(end, Constant) and bool(np.isinf(end.data).all())
+
+
+def _truncated_normal(
+    y: Variable, centre: Variable, scale: Variable, lower: Variable, upper: Variable
+) -> Variable:
+    """Where the centre lies beyond an end, everything is measured from that end."""
+    is_one_sided = _is_absent(lower) or _is_absent(upper)
+    is_low = np.bool_(_is_absent(upper)) if is_one_sided else centre - lower < upper - centre
+    unit, end = pt.switch(is_low, 1.0, -1.0) * np.sqrt(0.5) / scale, pt.switch(is_low, lower, upper)
+    near, distance = unit * (end - centre), unit * (y - end)
+    scaled, plain = pt.erfcx(near), pt.erfc(near)
+    if not is_one_sided:
+        width, far = abs(unit) * (upper - lower), unit * (pt.switch(is_low, upper, lower) - centre)
+        scaled -= pt.exp(-width * (width + 2 * near)) * pt.erfcx(far)
+        plain = pt.erf(far) - pt.erf(near)
+    square = pt.switch(near > 0, distance * (distance + 2 * near), pt.sqr(unit * (y - centre)))
+    value = -square - pt.log(np.sqrt(np.pi / 2) * scale * pt.switch(near > 0, scaled, plain))
+    value = pt.switch((y < lower) | (y > upper), -np.inf, value)
+    return check_parameters(value, scale > 0, lower < upper)
+
+
 _FORMULAS: dict[str, Callable[..., Variable | None]] = {
     "Bernoulli": _bernoulli,
     "Binomial": _binomial,
@@ -97,6 +121,7 @@ _FORMULAS: dict[str, Callable[..., Variable | None]] = {
     "NegBinomial": _negative_binomial,
     "StudentT": _student,
     "BetaBinomial": _beta_binomial,
+    "TruncatedNormal": _truncated_normal,
 }
 
 
@@ -140,7 +165,7 @@ def censored_density(rv: Variable, y: Variable) -> Variable | None:
     if distributions.family(distributions.base(rv)) == "Exponential":
         value = -form.centre - pt.exp(x)
     value = pt.switch(pt.eq(y, upper), _LAWS[form.law][1](x), value)
-    if not isinstance(lower, Constant) or np.isfinite(lower.data).any():
+    if not _is_absent(lower):
         value = pt.switch(pt.eq(y, lower), _LAWS[form.mirror][1](-x), value)
     value = pt.switch((y < lower) | (y > upper) | pt.isnan(x), -np.inf, value)
     return check_parameters(value, form.scale > 0)

@@ -114,16 +114,22 @@ digamma: Elementwise = with_partials(_digamma, lambda _, x: trigamma(x))
 gammaln: Elementwise = with_partials(special.gammaln, lambda _, x: digamma(x))
 
 
+def _fraction(x: Tensor) -> Tensor:
+    """The continued fraction f for which erfcx is 1 / (sqrt(pi) (x + f)), from x = 12 on."""
+    return reduce(lambda rest, k: 0.5 * k / (jnp.maximum(x, 11) + rest), range(8, 0, -1), 0.0)
+
+
 def _erfcx(x: Tensor) -> Tensor:
-    fraction = reduce(lambda rest, k: 0.5 * k / (x + rest), range(8, 0, -1), 0.0)
-    return jnp.where(
-        x < 12, jnp.exp(x * x) * special.erfc(x), 1 / (jnp.sqrt(jnp.pi) * (x + fraction))
-    )
+    far = 1 / (jnp.sqrt(jnp.pi) * (x + _fraction(x)))
+    return jnp.where(x < 12, jnp.exp(x * x) * special.erfc(x), far)
 
 
-erfcx: Elementwise = with_partials(
-    _erfcx, lambda out, x: 2 * multiply(x, out) - 2 / jnp.sqrt(jnp.pi)
-)
+def _erfcx_slope(out: Tensor, x: Tensor) -> Tensor:
+    """Far out, the usual difference loses its digits."""
+    return 2 * jnp.where(x < 12, multiply(x, out) - jnp.pi**-0.5, -multiply(_fraction(x), out))
+
+
+erfcx: Elementwise = with_partials(_erfcx, _erfcx_slope)
 erfc: Elementwise = with_partials(
     special.erfc, lambda _, x: -2 / jnp.sqrt(jnp.pi) * exp(-square(x))
 )

@@ -10,8 +10,8 @@ from bayesconf.results.status import Status, is_answer
 
 #: A signed root beyond which the confidence left over is below rounding error.
 _FAR = 8.5
-#: How many steps are fitted at once.
-_AHEAD = 8
+#: How many steps are fitted at once, unless the last raised the root by less than this.
+_AHEAD, _LEVELLING = 8, 0.6
 
 
 def trace(profile: Profile) -> None:
@@ -77,12 +77,14 @@ def _march(profile: Profile, side: int, *, goes_round: bool) -> list[tuple[Array
     t, z, root = profile.centre[0], profile.fit.z[0], 0.0
     slope = np.zeros_like(z)
     stride = profile.spread[0] if is_linear else min(profile.spread[0], 1.0)
-    smallest, failures = 1e-7 * stride, 0
+    smallest, failures, rise = 1e-7 * stride, 0, 1.0
     nodes: list[tuple[Array, Optimum]] = []
     ahead: list[tuple[Array, Optimum]] = []
     while side * (end - t) > 0 and len(nodes) < 120:
         if not ahead or not _follows(*ahead[0], t, z, slope, stride):
-            count = _AHEAD if _is_light(problem) and root < _FAR and not failures else 1
+            # Where the profile levels off, the strides grow and fits made ahead would be wasted.
+            is_steady = rise > _LEVELLING and root < _FAR and not failures
+            count = _AHEAD if is_steady and _is_light(problem) else 1
             targets = side * np.minimum(side * t + stride * np.arange(1, count + 1), side * end)
             starts = z + slope * (targets - t)[:, None]
             if not nodes:
