@@ -99,6 +99,16 @@ def test_moving_support_is_simulated():
         confidence("theta", uniform(), "bootstrap")
 
 
+def test_a_curve_far_beyond_the_estimate_keeps_its_atom():
+    """With 45 means for 50 values, the confidence lies where the signed root is above 7."""
+    group, y = np.arange(50) % 45, np.random.default_rng(0).normal(size=50)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Flat("m", shape=45)[group], pm.Uniform("s", 0, 1.05), observed=y)
+    found, s = confidence("s", model, Simulated(draws=1000)), np.array([0.8, 1.0, 1.05])
+    exact = stats.chi2(5).sf(((y[:5] - y[45:]) ** 2).sum() / 2 / s**2)
+    assert [*found.cdf(s[:2]), 1 - found.atoms[1.05]] == approx(exact, abs=4 * found.mcse)
+
+
 def test_curves_that_turn_back_use_the_unsigned_deviance():
     found = confidence("ratio", ratio())
     assert found.method == "simulated (unsigned)"

@@ -57,8 +57,8 @@ def test_rstar_from_a_table_is_that_by_quadrature(declare):
     profile = Profile(problem, model.simulate(frame.theta(home, np), 40, np.random.default_rng(0)))
     t = problem.focus.line(home[None]).repeat(40)
     quick, exact = (
-        ModifiedRoot(profile, model.expectation, is_rough)(t, profile.rows)[1]
-        for is_rough in (True, False)
+        ModifiedRoot(profile, model.expectation, is_simulated)(t, profile.rows)[1]
+        for is_simulated in (True, False)
     )
     assert 0 < np.nanmax(np.abs(quick - exact)) < 1e-3 < np.nanmax(np.abs(exact))
     assert_allclose(quick, exact, atol=1e-3)

@@ -30,7 +30,7 @@ _AT_EDGES = 0.004
 _RANGE = 35.0
 _CHUNK = 2**17
 #: The numbers that a basis on the largest cloud may touch, unless many replicates need it.
-_COSTLY = 2**25
+_MOST_WORK = 2**25
 
 
 class Common:
@@ -89,10 +89,10 @@ class Common:
         needed = scipy.linalg.qr(spanning.T, mode="r", pivoting=True)[1][: rank + 1]
         count = 2 ** int(np.ceil(np.log2(1.5 * rank + 4)))
         chosen = np.array([*dict.fromkeys([*needed, *range(count + rank)])][:count])
-        if rank * _SIZES[-1] * self._problem.model.cost > _COSTLY:
+        is_costly = rank * _SIZES[-1] * self._problem.model.cost > _MOST_WORK
+        if is_costly and np.quantile(efficiency, 0.25) * _SIZES[1] > NEEDED:
             # The few replicates that the last points would serve are cheaper on their own.
-            count = _SIZES[1 if np.quantile(efficiency, 0.25) * _SIZES[1] > NEEDED else -1]
-            self.z, self._log_density = self.z[:count], self._log_density[:count]
+            self.z, self._log_density = self.z[: _SIZES[1]], self._log_density[: _SIZES[1]]
         basis = self._loglik(self.z, kernels.take(data, order[:rank])) - tops[order[:rank], None]
         self._is_possible = (basis > -1e6).all(axis=0)
         self._basis = np.vstack([np.ones(len(self.z)), np.where(self._is_possible, basis, 0.0)]).T

@@ -189,7 +189,8 @@ def _regression(
     """The predictor is the parameter, of those with a value for each observation, most moved."""
     rows, moved_by = term.data.size, [sources([x], term.theta) for x in values]
     full = [k for k, x in enumerate(at) if np.size(x) == rows and moved_by[k]]
-    fixed = [x for x, own in zip(at, moved_by, strict=True) if not own and np.size(x) >= rows]
+    axes = set(term.elements) - {1}
+    fixed = [x for x, own in zip(at, moved_by, strict=True) if not own and set(x.shape) & axes]
     if not full or any((x != x.flat[0]).any() for x in fixed):
         return None
     k = max(full, key=lambda k: sum(x.ndim + 1 for x in moved_by[k]))

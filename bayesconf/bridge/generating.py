@@ -51,7 +51,7 @@ def _of_term(observations: Observations, term: Term) -> Function:
     if name == "MvNormal" or (name == "MvStudentT" and not observations.moves(p[0])):
         parts = [p[-2], pt.linalg.cholesky(p[-1]), term.value]
         return Partial(_by_factor, observations.function(parts))
-    if name in LOCATION_SCALE and name != "TruncatedNormal":
+    if name in LOCATION_SCALE:
         location, scale = (p[i] for i in LOCATION_SCALE[name])
         if not observations.moves(*(x for i, x in enumerate(p) if i not in LOCATION_SCALE[name])):
             return Partial(_by_scale, observations.function([location, scale, term.value]))

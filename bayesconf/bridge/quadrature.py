@@ -23,7 +23,7 @@ _EXACT, _SMOOTH = 24, 64
 #: For location-scale families, the positions of the location and the scale.
 LOCATION_SCALE = {
     **dict.fromkeys(("Cauchy", "Logistic", "Gumbel", "Moyal", "Laplace", "SkewNormal"), (0, 1)),
-    **dict.fromkeys(("Normal", "TruncatedNormal"), (0, 1)),
+    "Normal": (0, 1),
     "StudentT": (1, 2),
     "SkewStudentT": (2, 3),
 }
@@ -55,6 +55,8 @@ def _peak(name: str, p: list[Variable]) -> tuple[Any, Any, bool] | None:
         location, scale = LOCATION_SCALE[name]
         return p[location], p[scale], False
     match name:
+        case "TruncatedNormal":
+            return p[0], p[1], False
         case "ExGaussian":
             return p[0] + pt.minimum(p[1], p[2]), pt.sqrt(p[1] * (p[1] + p[2])), False
         case "AsymmetricLaplace":

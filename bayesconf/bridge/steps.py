@@ -47,7 +47,7 @@ def next_step(
         mean = (p[0][first:] * term.value[-order:][::-1]).sum() + (p[0][0] if first else 0.0)
         return pm.Normal.dist(mean, p[1]), ()
     kind = distributions.family(p[1]) if name == "RandomWalk" else None
-    if kind in LOCATION_SCALE and kind != "TruncatedNormal":
+    if kind in LOCATION_SCALE:
         given = [x.ravel() for x in distributions.arguments(p[1])]
         if all(len(x) == 1 for x in evaluate(given, graph.point)):
             given[LOCATION_SCALE[kind][0]] += term.value[-1]

@@ -51,7 +51,7 @@ class RStar(Asymptotic):
             )
         expectation = self._expectation(model)
         if sample.is_study:
-            root = ModifiedRoot(profile, expectation, is_rough=True)
+            root = ModifiedRoot(profile, expectation, is_simulated=True)
         else:
             key = profile, float(profile.fit.value[0])
             root = sample.shared(key, lambda: _regular(ModifiedRoot(profile, expectation)))
@@ -71,13 +71,15 @@ class RStar(Asymptotic):
 class ModifiedRoot:
     """The signed root and its correction, for every data set of a profile."""
 
-    def __init__(self, profile: Profile, expectation: Expectation, is_rough: bool = False) -> None:
-        """A rough one, for simulated data, may take the expectations from tables."""
+    def __init__(
+        self, profile: Profile, expectation: Expectation, is_simulated: bool = False
+    ) -> None:
+        """For simulated data, expectations may come from tables."""
         self.profile, self._expectation = profile, expectation
-        pays = is_rough and (is_in_bulk() or expectation.cross_cost > _COSTLY)
+        pays = is_simulated and (is_in_bulk() or expectation.cross_cost > _COSTLY)
         table = profile.problem.tabulated if pays else None
         self._canonical = table or partial(kernels.canonical, expectation, profile.problem.frame)
-        self._takes_diagonal = is_rough and expectation.is_centred and not table
+        self._takes_diagonal = is_simulated and expectation.is_centred and not table
         #: For each data set, two values of r that flank zero and the corrections at them.
         self._flanks = np.full((len(profile.rows), 2, 2), np.nan)
         self._flanked = np.zeros(len(profile.rows), dtype=bool)
